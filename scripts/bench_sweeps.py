@@ -32,7 +32,6 @@ WARM_UP_TRIALS = 50
 class Peer(NamedTuple):
     seconds: float
     stack: str  # an argument of stock_stacks.py
-    our_seconds: float = 0.0
 
     @property
     def name(self) -> str:
@@ -98,7 +97,7 @@ def _compare_ar_sweep(
             peak,
             note,
         )
-    return min(peers)._replace(our_seconds=median(times))
+    return min(peers)
 
 
 @register_case
@@ -109,13 +108,6 @@ def ar() -> Iterator[BenchmarkResult]:
     for trials in (300, 1000):
         peer = yield from _compare_ar_sweep(trials, stacks)
         pruning_peer = yield from _compare_ar_sweep(trials, pruning_stacks, "search.pruner=racing")
-        yield BenchmarkResult(
-            "`lcrc run` on Ray, racing",
-            f"AR, Eigenfaces 54, {trials:,} trials",
-            peer.name,
-            pruning_peer.our_seconds,
-            peer.seconds,
-        )
         stacks, pruning_stacks = [peer.stack], [pruning_peer.stack]
 
 
