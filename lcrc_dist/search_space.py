@@ -6,6 +6,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 MAX_TRIALS = 1_000_000  # per study and repeat
@@ -95,7 +96,7 @@ class FloatRange(NumericRange):
 
 @dataclass(frozen=True)
 class IntRange(NumericRange):
-    """A range of integers."""
+    """A range of integers. With `quantiles`, it has only the values that they list."""
 
     type_name: ClassVar[str] = "int"
 
@@ -103,8 +104,13 @@ class IntRange(NumericRange):
     def size(self) -> int | None:
         return super().size or (None if self.log or self.quantiles else int(self.high - self.low) + 1)
 
+    def get_value_at(self, position: float) -> Any:
+        if self.quantiles:  # a value between two quantiles may be outside the support
+            return round(self.quantiles[round(position * (len(self.quantiles) - 1))])
+        return super().get_value_at(position)
+
     def __contains__(self, value: Any) -> bool:
-        return type(value) is int and super().__contains__(value)
+        return type(value) is int and super().__contains__(value) and value in (self.quantiles or [value])
 
     def round_value(self, value: float) -> int:
         return round(value)
@@ -112,33 +118,55 @@ class IntRange(NumericRange):
 
 @dataclass(frozen=True)
 class Choices(_Conditional):
-    """A finite, unordered set of JSON values."""
+    """A finite, unordered set of JSON values. They are equally likely, unless `weights` is set."""
 
     type_name: ClassVar[str] = "choices"
 
     choices: list[Any]
+    weights: list[float] | None = None  # the probability of each choice
 
     @property
     def size(self) -> int:
         return len(self.choices)
 
-    def get_value_at(self, position: float) -> Any:
-        return self.choices[_get_index_at(position, self.size)]
-
-    def get_index(self, value: Any) -> int:
-        """Return the index of `value`. Unlike for `list.index`, 1, 1.0 and True are different values."""
-        return list(map(to_value_key, self.choices)).index(to_value_key(value))
-
-    @property
+    @cached_property
     def is_numeric(self) -> bool:
         return all(type(choice) in (int, float) for choice in self.choices)
 
+    @cached_property
+    def labels(self) -> list[Any]:
+        """One scalar per choice, for Optuna. They differ under ==, for which 1 and 1.0 are equal."""
+        labels = [json.dumps(each) if isinstance(each, list | dict) else each for each in self.choices]
+        return labels if len(set(labels)) == len(labels) else list(map(json.dumps, self.choices))
+
+    def get_value_at(self, position: float) -> Any:
+        if not self.weights:
+            return self.choices[_get_index_at(position, self.size)]
+        bounds = self._cumulative_weights
+        return self.choices[bisect_right(bounds, position * bounds[-1], hi=bisect_left(bounds, bounds[-1]))]
+
+    def get_index(self, value: Any) -> int:
+        """Return the index of `value`. Unlike for `list.index`, 1, 1.0 and True are different values."""
+        return self._indices[to_value_key(value)]
+
     def get_position(self, value: float) -> float:
         """Map a numeric choice to [0, 1] by its rank."""
-        return sorted(self.choices).index(value) / (self.size - 1) if self.size > 1 else 0.5
+        return self._ranks[value] / (self.size - 1) if self.size > 1 else 0.5
 
     def __contains__(self, value: Any) -> bool:
-        return to_value_key(value) in map(to_value_key, self.choices)
+        return to_value_key(value) in self._indices
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return _map_to_first_index(list(map(to_value_key, self.choices)))
+
+    @cached_property
+    def _ranks(self) -> dict[float, int]:
+        return _map_to_first_index(sorted(self.choices))
+
+    @cached_property
+    def _cumulative_weights(self) -> list[float]:
+        return list(itertools.accumulate(self.weights or ()))
 
     def to_config(self) -> dict[str, Any]:
         return {"choices": self.choices} | ({"when": self.when} if self.when else {})
@@ -154,7 +182,8 @@ _DISTRIBUTION_TYPES: dict[str, type[Distribution]] = {
 
 
 def encode_distribution(distribution: Distribution) -> dict[str, Any]:
-    return {"type": distribution.type_name, **asdict(distribution)}
+    fields = {"type": distribution.type_name, **asdict(distribution)}
+    return {name: value for name, value in fields.items() if name != "weights" or value}
 
 
 def decode_distribution(fields: Mapping[str, Any]) -> Distribution:
@@ -162,10 +191,25 @@ def decode_distribution(fields: Mapping[str, Any]) -> Distribution:
     return _DISTRIBUTION_TYPES[arguments.pop("type")](**arguments)
 
 
-def get_grid_values(distribution: Distribution, point_count: int) -> list[Any]:
+class _SteppedValues(Sequence[Any]):
+    """The values of a finite range, computed on access, since there may be a million."""
+
+    def __init__(self, distribution: NumericRange, size: int) -> None:
+        self._distribution, self._indices = distribution, range(size)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._distribution.get_value_at((self._indices[index] + 0.5) / len(self._indices))
+
+
+def get_grid_values(distribution: Distribution, point_count: int) -> Sequence[Any]:
     """Return every value of a finite distribution, or `point_count` evenly spaced values of another."""
+    if isinstance(distribution, Choices):
+        return distribution.choices
     if size := distribution.size:
-        return [distribution.get_value_at((index + 0.5) / size) for index in range(size)]
+        return _SteppedValues(distribution, size)
     values = (distribution.get_value_at(index / (point_count - 1)) for index in range(point_count))
     return list(dict.fromkeys(values))
 
@@ -203,7 +247,9 @@ def get_finite_axes(space: SearchSpace) -> dict[str, Sequence[Any]] | None:
     """Return all values of each parameter, or None if one has more than a sweep has trials."""
     axes: dict[str, Sequence[Any]] = {}
     for name, distribution in space.items():
-        if isinstance(distribution, IntRange):
+        if isinstance(distribution, IntRange) and distribution.quantiles:
+            axes[name] = list(dict.fromkeys(map(round, distribution.quantiles)))
+        elif isinstance(distribution, IntRange):
             axes[name] = range(int(distribution.low), int(distribution.high) + 1, int(distribution.step or 1))
         elif (distribution.size or math.inf) <= MAX_TRIALS:
             axes[name] = get_grid_values(distribution, 0)
@@ -214,31 +260,36 @@ def get_finite_axes(space: SearchSpace) -> dict[str, Sequence[Any]] | None:
 
 def iterate_points(space: SearchSpace, axes: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]:
     """Yield each distinct combination of the values in `axes`. The last parameter varies fastest."""
-    if not any(distribution.when for distribution in space.values()):
-        return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
 
     def extend_point(point: dict[str, Any], names: list[str]) -> Iterator[dict[str, Any]]:
         if not names:
             yield point
-        elif space[names[0]].is_active(point):
+        elif not (distribution := space[names[0]]).when or distribution.is_active(point):
             for value in axes[names[0]]:
                 yield from extend_point(point | {names[0]: value}, names[1:])
         else:
             yield from extend_point(point, names[1:])
 
-    return extend_point({}, list(space))
+    return extend_point({}, list(axes))
 
 
 def count_points(space: SearchSpace, axes: Mapping[str, Sequence[Any]], limit: int) -> int:
-    """Count what `iterate_points` yields, up to `limit`."""
-    if any(distribution.when for distribution in space.values()):
-        return sum(1 for _ in itertools.islice(iterate_points(space, axes), limit))
-    return min(limit, math.prod(map(len, axes.values())))
+    """Count what `iterate_points` yields, up to `limit`. Only the axes that a `when` names are iterated."""
+    parents, count = {name for distribution in space.values() for name in distribution.when}, 0
+    for point in iterate_points(space, {name: axes[name] if name in parents else [None] for name in axes}):
+        count += math.prod(len(axes[name]) for name in point if name not in parents)
+        if count >= limit:
+            return limit
+    return count
 
 
 def round_significant(value: float) -> float:
     """Round to 14 significant digits, which turns 0.30000000000000004 into 0.3."""
     return float(f"{value:.14g}")
+
+
+def _map_to_first_index[T](items: list[T]) -> dict[T, int]:
+    return {item: index for index, item in reversed(list(enumerate(items)))}
 
 
 def _get_index_at(position: float, size: int) -> int:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -84,7 +84,7 @@ def make_unique(names: list[str], taken: Iterable[str] = ()) -> Iterator[str]:
         yield name if counts[name] == 1 else f"{name}.{counts[name]}"
 
 
-def get_grid_axes(space: SearchSpace, search: SearchConfig) -> dict[str, list[Any]]:
+def get_grid_axes(space: SearchSpace, search: SearchConfig) -> dict[str, Sequence[Any]]:
     """Continuous ranges get `grid_points` values each, or as many as `trials` allows."""
     sizes = [distribution.size for distribution in space.values()]
     finite_count, continuous_count = math.prod(filter(None, sizes)), sizes.count(None)

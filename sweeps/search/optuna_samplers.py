@@ -13,7 +13,6 @@ from sweeps.search.history import TrialHistory
 from sweeps.search.optuna_studies import (
     create_optuna_study,
     encode_params,
-    get_choice_labels,
     silence_optuna,
     to_optuna_distribution,
 )
@@ -33,7 +32,7 @@ class OptunaSampler(AskTellSampler):
         self._create_sampler = create_sampler
         self._distributions = {name: to_optuna_distribution(each) for name, each in self._study_space.items()}
         self._choice_labels = {
-            name: get_choice_labels(each) for name, each in self._space.items() if isinstance(each, Choices)
+            name: each.labels for name, each in self._space.items() if isinstance(each, Choices)
         }
 
     def ask(self, number: int) -> Params | None:

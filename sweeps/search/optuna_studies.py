@@ -1,6 +1,5 @@
 """Converting search spaces and trials to Optuna's types."""
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -60,23 +59,15 @@ def get_directions(objectives: list[Objective]) -> list[Any]:
 
 def to_optuna_distribution(distribution: Distribution) -> BaseDistribution:
     if isinstance(distribution, Choices):
-        return CategoricalDistribution(get_choice_labels(distribution))
+        return CategoricalDistribution(distribution.labels)
     low, high, log, step = distribution.low, distribution.high, distribution.log, distribution.step
     if isinstance(distribution, IntRange):
         return IntDistribution(int(low), int(high), log, int(step or 1))
     return FloatDistribution(low, high, log, step)
 
 
-def get_choice_labels(distribution: Choices) -> list[Any]:
-    """Optuna's choices must be scalars, and it compares them with ==, for which 1 and 1.0 are equal."""
-    labels = [json.dumps(each) if isinstance(each, list | dict) else each for each in distribution.choices]
-    return labels if len(set(labels)) == len(labels) else list(map(json.dumps, distribution.choices))
-
-
 def encode_params(space: SearchSpace, params: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        name: get_choice_labels(each)[each.get_index(value)]
-        if isinstance(each := space[name], Choices)
-        else value
+        name: each.labels[each.get_index(value)] if isinstance(each := space[name], Choices) else value
         for name, value in params.items()
     }
