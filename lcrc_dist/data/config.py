@@ -30,6 +30,12 @@ def _check_label_pattern(pattern: str) -> str:
     raise ValueError("the pattern needs a group around the label, as in '^([a-z]+)_'")
 
 
+def _reject_boolean(value: Any) -> Any:
+    if isinstance(value, bool):  # which would be read as a column's number
+        raise ValueError(f"should name a column or a variable, not {str(value).lower()}")
+    return value
+
+
 Builtin = Literal["digits", "olivetti", "lfw"]
 BUILTINS = get_args(Builtin)
 Count = Annotated[int, Field(ge=1)]
@@ -113,6 +119,8 @@ class DataTable(ReaderConfig, SourceTable):
         The meaning of a numeric target.
     groups : str, int or array-like
         The group of each sample. No group is on both sides of a split.
+    sample_weight : str, int or array-like
+        The variable or column with the weight of each sample, or the weights themselves.
     ignore : list of str or int
         Columns, or subdirectories of images, to leave out. ``[]`` keeps a column that looks like an id.
     column_types : dict of str to {"number", "category", "date"}
@@ -168,6 +176,7 @@ class DataTable(ReaderConfig, SourceTable):
     builtin: Builtin | None = None
     target_type: Literal["classes", "continuous"] | None = None
     groups: Any = None
+    sample_weight: Annotated[Any, AfterValidator(_reject_boolean)] = None
     samples: Literal["rows", "columns"] | None = None
     column_types: dict[str, Literal["number", "category", "date"]] | None = None
     day_first: bool | None = None

@@ -60,6 +60,8 @@ class Dataset:
         The file and page of each sample, if all samples come from image files.
     has_color : bool
         Whether the training images have color, also if `X` holds them in grayscale.
+    sample_weight : ndarray of shape (n_samples,) or None
+        The float64 weight of each sample. It is 1 in a test source that has no weights.
     """
 
     X: Any  # a FeatureMatrix
@@ -78,6 +80,7 @@ class Dataset:
     label_source: LabelSource = "array"
     image_files: np.ndarray | None = None
     has_color: bool = False
+    sample_weight: np.ndarray | None = None
 
     @property
     def has_features(self) -> bool:

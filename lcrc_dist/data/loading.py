@@ -18,6 +18,7 @@ from lcrc_dist.data.samples import Samples, build_feature_matrix, convert_to_fra
 from lcrc_dist.data.sources import SampleReader
 from lcrc_dist.data.splits.index_files import find_index_files, read_index_file
 from lcrc_dist.data.variables import Variables, convert_to_dense
+from lcrc_dist.data.weights import check_total_weight, convert_to_weights
 from lcrc_dist.errors import InputError
 
 
@@ -70,6 +71,8 @@ def _read_dataset(reader: SampleReader) -> Dataset:
     if config.min_per_class:
         dataset = _drop_small_classes(dataset, config.min_per_class)
     dataset = _check_training_data(dataset, training.origin)
+    if training.weight_column is not None:  # a test table may have its columns in another order
+        reader.config = config.model_copy(update={"sample_weight": training.weight_column})
     for name, test in config.test_sets.items():
         if test.positions is None:
             prefix = f"data.tests.{name}." if config.tests else "data.test_"
@@ -94,7 +97,7 @@ def _infer_test_variables(reader: SampleReader) -> DataTable:
         return config
     path, variables = Path(config.path), reader.read_file(config.path)
     assert isinstance(variables, Variables)
-    if not (pairs := find_train_test_pairs(variables, path.name)):
+    if not (pairs := find_train_test_pairs(reader.exclude_annotations(variables), path.name)):
         return config
     (x, y), (test_x, test_y) = pairs
     for key in ("test_fraction", "test_per_class", "test_size", "index_files"):
@@ -112,12 +115,14 @@ def _read_training_samples(reader: SampleReader) -> Samples:
         images, labels = load_builtin(config.builtin, config.min_per_class)
         note = f"The built-in {config.builtin} has {len(images)} images of {format_shape(images.shape[1:])}."
         samples = Samples(images, config.builtin, labels, notes=[note])
-        if config.groups is not None and not is_name(config.groups):
-            samples.groups = convert_to_labels(config.groups, "data.groups")
     else:
         samples = reader.read_samples(config, "data.")
-    if config.groups is not None and (samples.groups is None or len(samples.groups) != len(samples)):
-        raise InputError(f"data.groups must give one group for each sample of {samples.origin}")
+    for key, convert in (("groups", convert_to_labels), ("sample_weight", convert_to_weights)):
+        if (value := getattr(config, key)) is not None and not is_name(value):
+            setattr(samples, key, convert(value, f"data.{key}"))
+        elif value is not None and getattr(samples, key) is None:
+            raise InputError(f"data.{key}: {samples.origin} has no column or variable {value!r}")
+    samples.check_lengths()
     reader.targets.target_type = reader.targets.target_type or "classes"
     if reader.targets.target_type == "continuous" and samples.y is not None:
         samples.y = reader.targets.parse_array(samples.y, f"the target of {samples.origin}")
@@ -160,11 +165,13 @@ def _build_dataset(samples: Samples, layout: Layout, reader: SampleReader) -> Da
         label_source=reader.targets.label_source,
         image_files=np.array(samples.image_files, dtype=object) if samples.image_files else None,
         has_color=samples.has_color,
+        sample_weight=samples.sample_weight,
     )
 
 
 def _check_training_data(dataset: Dataset, origin: str) -> Dataset:
-    """Reject a constant target, and add a warning if all samples are identical."""
+    """Reject a constant target and zero weights, and add a warning if all samples are identical."""
+    check_total_weight(dataset.sample_weight, origin)
     if (dataset.y == dataset.y[0]).all():
         noun = "class" if dataset.target_type == "classes" else "target value"
         raise InputError(f"{origin} has only one {noun}, {dataset.y[0].item()!r}; at least two are required")
@@ -200,6 +207,7 @@ def _drop_small_classes(dataset: Dataset, min_count: int) -> Dataset:
         X=take_rows(dataset.X, rows),
         y=dataset.y[rows],
         groups=None if dataset.groups is None else dataset.groups[rows],
+        sample_weight=None if dataset.sample_weight is None else dataset.sample_weight[rows],
         sources=dataset.sources[rows],
         image_files=None if dataset.image_files is None else dataset.image_files[rows],
         notes=(*dataset.notes, note),
@@ -219,14 +227,22 @@ def _append_test_set(dataset: Dataset, name: str, test: Dataset) -> Dataset:
     if groups is not None:
         # A group is never empty text, so "" marks a test sample whose group is unknown.
         groups = concatenate_labels(groups, np.full(len(test.y), "") if test.groups is None else test.groups)
+    notes = [*test.notes, f"These {len(test.y)} samples are the test set {name!r}."]
+    if (weights := dataset.sample_weight) is not None:
+        check_total_weight(test.sample_weight, f"test set {name!r}")
+        if (test_weights := test.sample_weight) is None:
+            test_weights = np.ones(len(test.y))
+            notes.append(f"Test set {name!r} has no sample weights, so each of its samples has the weight 1.")
+        weights = np.concatenate([weights, test_weights])
     return replace(
         dataset,
         X=_concatenate_rows(dataset.X, test.X, dataset.feature_names),
         y=y,
         groups=groups,
+        sample_weight=weights,
         image_files=np.concatenate(files) if len(files) == 2 else None,
         sources=np.concatenate([dataset.sources, np.strings.add(f"{name}: ", test.sources)]),
-        notes=(*dataset.notes, *test.notes, f"These {len(test.y)} samples are the test set {name!r}."),
+        notes=(*dataset.notes, *notes),
         warnings=(*dataset.warnings, *test.warnings),
         given_tests={**dataset.given_tests, name: np.arange(start, len(y))},
     )

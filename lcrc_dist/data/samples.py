@@ -25,6 +25,7 @@ class Samples:
     origin: str  # the name of the source in messages
     y: np.ndarray | None = None
     groups: np.ndarray | None = None
+    sample_weight: np.ndarray | None = None
     sources: list[str] | None = None  # the names of the samples
     feature_names: tuple[str, ...] | None = None
     order: Order = "C"
@@ -37,12 +38,18 @@ class Samples:
     file_names: list[str] | None = None  # `sources` without page numbers, for an image directory
     has_color: bool = False
     is_finite: bool = False  # whether the reader has already checked `values` for NaN and infinity
-    # A test set inherits these: the label column, and whether samples lie along the last axis.
+    # A test set inherits these: the label and weight columns, and whether samples lie along the last axis.
     label_column: str | int | None = None
+    weight_column: str | int | None = None
     transposed: bool = False
 
     def __len__(self) -> int:
         return self.values.shape[0]
+
+    def check_lengths(self) -> None:
+        for name, values in (("labels", self.y), ("groups", self.groups), ("weights", self.sample_weight)):
+            if values is not None and len(values) != len(self):
+                raise InputError(f"{self.origin} has {len(self)} samples, but {len(values)} {name}")
 
     def get_source_names(self) -> np.ndarray:
         if self.sources is not None:

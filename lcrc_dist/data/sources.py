@@ -24,6 +24,7 @@ from lcrc_dist.data.samples import Samples
 from lcrc_dist.data.table import Table
 from lcrc_dist.data.table_samples import TableSampleParser
 from lcrc_dist.data.variables import Variables, get_variable
+from lcrc_dist.data.weights import convert_to_weights
 from lcrc_dist.errors import InputError
 
 # Labels from outside the samples' source. A table may still need a join, so it is parsed after the samples.
@@ -93,12 +94,13 @@ class SampleReader(DataReader[DataTable]):
             samples.y = (
                 self._join_labels(samples, labels, source.y, prefix) if isinstance(labels, Table) else labels
             )
-        if self.layout is None and self.config.groups is not None and not is_name(self.config.groups):
-            samples.groups = convert_to_labels(self.config.groups, "data.groups")
-        for name, values in (("labels", samples.y), ("groups", samples.groups)):
-            if values is not None and len(values) != len(samples):
-                raise InputError(f"{samples.origin} has {len(samples)} samples, but {len(values)} {name}")
+        samples.check_lengths()
         return samples
+
+    def exclude_annotations(self, variables: Variables, y: Any = None) -> Variables:
+        """Return `variables` without the groups and the weights, unless they are also the labels `y`."""
+        names = set(filter(is_name, (self.config.groups, self.config.sample_weight))) - {y}
+        return variables.select(lambda name: name not in names)
 
     def _read_external_labels(self, source: SourceTable, prefix: str) -> tuple[ExternalLabels, list[str]]:
         is_array = source.y is not None and not is_name(source.y)
@@ -193,10 +195,15 @@ class SampleReader(DataReader[DataTable]):
         x = source.x
         if x is not None and not isinstance(x, str):
             raise InputError(f"{prefix}x must name one variable of {origin}; got {x!r:.60}")
-        groups = None
+        groups = weights = None
         if self.layout is None and is_name(name := self.config.groups):
             groups = convert_to_labels(get_variable(variables, name, origin), f"{name!r} in {origin}")
-            variables = variables.select(lambda other: other != name or other == source.y)
+        # In the training file, the variable has the weights of the training samples only.
+        if is_name(name := self.config.sample_weight) and (
+            self.layout is None or (source.path != self.config.path and name in variables)
+        ):
+            weights = convert_to_weights(get_variable(variables, name, origin), f"{name!r} in {origin}")
+        variables = self.exclude_annotations(variables, source.y if is_name(source.y) else None)
         y, notes = None, list[str]()
         if labels is None and self.is_labeled:
             x, label_name = choose_pair(variables, x, source.y, origin, prefix)
@@ -209,7 +216,7 @@ class SampleReader(DataReader[DataTable]):
         array = get_variable(variables, x, origin)
         samples = orient_samples(array, f"{x!r} in {origin}", sample_count, orientation, self.layout)
         samples.is_finite = x in variables.finite_names
-        return replace(samples, y=y, groups=groups, notes=samples.notes + notes)
+        return replace(samples, y=y, groups=groups, sample_weight=weights, notes=samples.notes + notes)
 
     def _parse_table(self, table: Table, x: Any, y: Any, labels: ExternalLabels, prefix: str) -> Samples:
         parser = TableSampleParser(self.config, self.targets, self.features, self.layout, prefix)

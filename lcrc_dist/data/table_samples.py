@@ -7,7 +7,7 @@ import numpy as np
 
 from lcrc_dist.data.config import DataTable, is_name
 from lcrc_dist.data.dataset import ColumnType, get_container
-from lcrc_dist.data.frames import INVALID_CELL_HINT, FeatureParser, infer_column_type
+from lcrc_dist.data.frames import INVALID_CELL_HINT, FeatureParser, infer_column_type, mask_missing_values
 from lcrc_dist.data.inference.columns import (
     choose_feature_columns,
     choose_label_column,
@@ -18,6 +18,7 @@ from lcrc_dist.data.inference.targets import TargetParser
 from lcrc_dist.data.layout import Layout
 from lcrc_dist.data.samples import Samples
 from lcrc_dist.data.table import Table, normalize_name
+from lcrc_dist.data.weights import convert_to_weights
 from lcrc_dist.errors import InputError
 
 _TRAINING_CELL_HINT = (
@@ -37,14 +38,10 @@ class TableSampleParser:
     def parse_rows(self, table: Table, x: Any, y: Any, has_labels: bool) -> Samples:
         """Read one sample per row. `x` and `y` are the keys that name the feature and label columns."""
         excluded = self._get_ignored(table)
-        group_index = None
-        if is_name(self.config.groups) and (
-            not self.layout or table.get_index(self.config.groups) is not None
-        ):
-            group_index = table.require_index(self.config.groups, "data.groups")
+        group_index, weight_index = (self._find_column(table, key) for key in ("groups", "sample_weight"))
         names = [] if x is None else x if isinstance(x, list) else [x]
         indices = [table.require_index(name, f"{self.prefix}x") for name in names]
-        excluded |= {group_index, *indices}
+        excluded |= {group_index, weight_index, *indices}
         free = [index for index in table.indices if index not in excluded]
 
         label_index = None
@@ -66,6 +63,9 @@ class TableSampleParser:
             free = [index for index in free if index != label_index]
         if group_index is not None:
             samples.groups = table.get_labels(group_index)
+        if weight_index is not None:
+            samples.weight_column = table.get_reference(weight_index)
+            samples.sample_weight = self._parse_weights(table, weight_index)
 
         features = self._choose_features(table, indices, free, samples.notes)
         hint = "" if self.layout else _TRAINING_CELL_HINT
@@ -109,6 +109,18 @@ class TableSampleParser:
             table=table,
             transposed=True,
         )
+
+    def _find_column(self, table: Table, key: str) -> int | None:
+        """Return the index of the column that a key of [data] names. Only the training table must have it."""
+        name = getattr(self.config, key)
+        if not is_name(name) or (self.layout and table.get_index(name) is None):
+            return None
+        return table.require_index(name, f"data.{key}")
+
+    def _parse_weights(self, table: Table, index: int) -> np.ndarray:
+        column = table.build_matrix([index], ". data.sample_weight needs a number in every row")
+        values = mask_missing_values(column, self.config.missing_values)
+        return convert_to_weights(values, table.origin, lambda row: table.format_cell(row, index))
 
     def _get_ignored(self, table: Table) -> set[int | None]:
         return {
