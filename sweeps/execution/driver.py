@@ -148,7 +148,8 @@ class Driver:
         self._update_study_state(controller)
 
     def _update_study_state(self, controller: StudyController) -> None:
-        if controller.is_search_complete:
+        controller.update_search_state()
+        if controller.has_search_ended:
             self._blocked.discard(controller)
             self._actors.release_study(controller)
             if controller.is_finished:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from lcrc_dist.workers.protocol import Hosts
 from sweeps.search.controller import StudyController
-from sweeps.search.hosted_samplers import AskBatch, AskReply, AskRequest, StudyKey
+from sweeps.search.hosted_samplers import AskBatch, AskReply, StudyKey
 
 log = logging.getLogger("lcrc")
 
@@ -29,8 +29,6 @@ class _Actor:
     is_ready: bool
     calls: deque[_Call] = field(default_factory=deque)
     queued: deque[StudyController] = field(default_factory=deque)
-    # For each study that it has: the trials below this number have been sent.
-    sent_counts: dict[StudyController, int] = field(default_factory=dict)
     released_keys: list[StudyKey] = field(default_factory=list)
 
 
@@ -49,7 +47,7 @@ class SamplerActors:
         self._hosts, self._host_ids = hosts, itertools.count()
         self._study_indices = {
             controller: index
-            for index, controller in enumerate(each for each in controllers if each.can_host_sampler)
+            for index, controller in enumerate(each for each in controllers if each.proposer.can_be_hosted)
         }
         self._actors: list[_Actor] = []
         self._assigned: dict[StudyController, _Actor] = {}
@@ -85,7 +83,7 @@ class SamplerActors:
         """Queue a request for the study's next trials, if it has no proposal left and an actor is ready."""
         if not self._actors or controller in self._pending or controller not in self._study_indices:
             return
-        if not controller.needs_proposals():
+        if controller.proposer.has_proposal() or not controller.list_numbers_to_propose(1):
             return
         actor = self._actors[self._study_indices[controller] % len(self._actors)]
         if not actor.is_ready:  # a study keeps its current actor, if it has one
@@ -94,7 +92,7 @@ class SamplerActors:
             if self._assigned.get(controller) is not actor:
                 self._unassign_study(controller)
                 self._assigned[controller] = actor
-                controller.set_sampler_hosted(True)
+                controller.proposer.reset_sampler(is_hosted=True)
             self._pending.add(controller)
             actor.queued.append(controller)
 
@@ -131,17 +129,10 @@ class SamplerActors:
         requests, entries, remaining_count = [], [], _MAX_PROPOSALS_PER_CALL
         while actor.queued and remaining_count > 0:
             controller = actor.queued.popleft()
-            history, state = controller.history, controller.state
             if not (numbers := controller.list_numbers_to_propose(_MAX_PROPOSALS_PER_CALL)):
                 self._pending.discard(controller)  # its search has stopped
                 continue
-            visible_count = history.get_visible_count(numbers[-1])
-            if (sent_count := actor.sent_counts.get(controller)) is None:
-                requests.append(AskRequest(state.key, history, [], numbers))
-            else:
-                trials = filter(None, map(state.trials.get, range(sent_count, visible_count)))
-                requests.append(AskRequest(state.key, None, list(trials), numbers))
-            actor.sent_counts[controller] = visible_count
+            requests.append(controller.proposer.create_request(numbers))
             entries.append((controller, numbers))
             remaining_count -= len(numbers)
         future = self._hosts.call(actor.host_id, AskBatch(requests, actor.released_keys))
@@ -154,7 +145,7 @@ class SamplerActors:
         self.busy_seconds += reply.seconds
         for (controller, numbers), proposals in zip(call.requests, reply.proposals, strict=True):
             self._failure_count = 0
-            controller.history.proposed_params.update(zip(numbers, proposals, strict=False))
+            controller.proposer.add_proposals(numbers, proposals)
             if len(proposals) < len(numbers):  # the driver's own sampler finds the cause
                 self.release_study(controller)
         return [controller for controller, _ in call.requests]
@@ -178,6 +169,5 @@ class SamplerActors:
 
     def _unassign_study(self, controller: StudyController) -> None:
         if actor := self._assigned.pop(controller, None):
-            actor.sent_counts.pop(controller, None)
             actor.released_keys.append(controller.state.key)
-            controller.set_sampler_hosted(False)
+            controller.proposer.reset_sampler()

@@ -1,6 +1,5 @@
 """Samplers that drive an ask/tell study under the deterministic window."""
 
-import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -96,7 +95,7 @@ class AskTellSampler(Sampler):
         self._tell_visible_trial(number)
         if (params := self._history.get_params(number)) is not None:
             key = to_params_key(params)
-            for candidate in itertools.chain(self._enqueued, self._propose_limited(number)):
+            for candidate in () if key in self._enqueued else self._propose_limited(number):
                 if to_params_key(candidate) == key:
                     break
             self._start_trial(number, params)

@@ -1,6 +1,5 @@
 """The decisions of one study in one repeat: which jobs to run, and what their results mean."""
 
-import itertools
 import math
 import time
 from collections.abc import Callable, Iterable
@@ -17,8 +16,8 @@ from lcrc_dist.tasks.base import RefitResult, SplitResult
 from lcrc_dist.tasks.group import DATASET_INDEX_PARAM
 from lcrc_dist.workers.protocol import EvaluateJob, JobResult, RefitJob
 from sweeps.search.history import SearchSettings, TrialHistory
+from sweeps.search.proposer import TrialProposer
 from sweeps.search.pruners import Prune, Pruner
-from sweeps.search.samplers import Params, Sampler
 from sweeps.search.selection import find_best_pruned_candidate, find_tied_pruned_trial
 from tracking.analysis.statistics import compute_mean
 from tracking.storage.schema import RefitEvent, StopEvent, TrialEvent, TrialState
@@ -63,68 +62,43 @@ class StudyController:
     ) -> None:
         self.state = state
         self._settings, self._split_count = settings, split_count
-        self.history = TrialHistory(state, settings, split_count)
+        self._history = TrialHistory(state, settings, split_count)
+        self.proposer = TrialProposer(self._history)
         self._queued_reruns = sorted(rerun_numbers, reverse=True)
         self._unfinished_reruns = set(self._queued_reruns)
         self._rerun_refit = rerun_refit
         self._running: dict[int, RunningTrial] = {}
-        self._next_number = 0
-        self._has_checked_pruned_trials = False
-        self._sampler: Sampler | None = None  # created on first use
-        self._is_sampler_hosted = False
+        self.has_search_ended = False  # no trial is left to run, so the refit can start
         self.is_refitting = False
         self.component_seconds = {"sampler": 0.0, "pruner": 0.0}  # cumulative, in this process
+        self.update_search_state()
 
     @cached_property
     def _pruner(self) -> Pruner | None:
-        return self._settings.create_pruner(self.history) if self._settings.create_pruner else None
-
-    @property
-    def is_search_complete(self) -> bool:
-        if self._unfinished_reruns or not self.state.is_search_complete:
-            return False
-        if not self._has_checked_pruned_trials:
-            # One at a time, since each may become the best trial, which the others are compared with.
-            trial = find_best_pruned_candidate(self.state, self._settings.objectives[0])
-            if trial is None and self._settings.create_pruner:
-                trial = find_tied_pruned_trial(self.state)
-            if trial:
-                self._queued_reruns.append(trial.number)
-                self._unfinished_reruns.add(trial.number)
-            self._has_checked_pruned_trials = trial is None
-        return not self._unfinished_reruns
+        return self._settings.create_pruner(self._history) if self._settings.create_pruner else None
 
     @property
     def is_finished(self) -> bool:
-        return self.is_search_complete and not self.is_refitting and not self._needs_refit()
+        return self.has_search_ended and not self.is_refitting and not self._needs_refit()
 
-    @property
-    def can_host_sampler(self) -> bool:
-        return self._settings.has_ask_tell_sampler and bool(self.history.space)
-
-    def set_sampler_hosted(self, is_hosted: bool) -> None:
-        """While the sampler is hosted, the caller adds its proposals to `history.proposed_params`."""
-        self._is_sampler_hosted, self._sampler = is_hosted, None
-
-    def needs_proposals(self) -> bool:
-        """Return whether the next trial has no proposal, although the trials that it sees have ended."""
-        has_proposal = self.has_trials_to_start() and self._next_number in self.history.proposed_params
-        return not has_proposal and bool(self.list_numbers_to_propose(1))
+    def update_search_state(self) -> None:
+        """After the last trial, queue a pruned one that may be the best, or else end the search."""
+        if self.has_search_ended or self._unfinished_reruns or not self.state.is_search_complete:
+            return
+        # One at a time, since each may become the best trial, which the others are compared with.
+        trial = find_best_pruned_candidate(self.state, self._settings.objectives[0])
+        if trial is None and self._settings.create_pruner:
+            trial = find_tied_pruned_trial(self.state)
+        if trial:
+            self._queued_reruns.append(trial.number)
+            self._unfinished_reruns.add(trial.number)
+        self.has_search_ended = trial is None
 
     def list_numbers_to_propose(self, max_count: int) -> list[int]:
-        """Return the next trials that an ask/tell sampler can propose now."""
-        history, numbers = self.history, list[int]()
-        max_count = min(max_count, self.state.trial_count - self._count_started_trials())
-        for number in () if self._unfinished_reruns else itertools.count(self._next_number):
-            if len(numbers) >= max_count or not history.have_ended(history.get_visible_count(number)):
-                break
-            if not self._is_recorded(number):
-                numbers.append(number)
-        return numbers
+        count = 0 if self._unfinished_reruns else self.state.trial_count - self._count_started_trials()
+        return self.proposer.list_proposable_numbers(min(max_count, count))
 
     def has_trials_to_start(self) -> bool:
-        while self._is_recorded(self._next_number):
-            self._next_number += 1
         return bool(self._queued_reruns) or self._count_started_trials() < self.state.trial_count
 
     def start_trial(self) -> list[EvaluateJob] | StopEvent:
@@ -134,14 +108,13 @@ class StudyController:
             number = self._queued_reruns.pop()
             self._running[number] = RunningTrial(self.state.trials[number].params)
             return self._create_jobs(number, all_splits)
-        if self._unfinished_reruns or not self.has_trials_to_start() or not self._can_ask(self._next_number):
+        number = self.proposer.get_next_number()
+        if self._unfinished_reruns or not self.has_trials_to_start() or not self._can_start(number):
             return []
-        number = self._next_number
-        if self.history.should_stop_early(number):
+        if self._history.should_stop_early(number):
             return self._stop_search(f"no improvement in {self._settings.early_stopping_trials} trials")
-        if (params := self._get_proposal(number)) is None:
+        if (params := self._call_component("sampler", self.proposer.propose_trial, number)) is None:
             return self._stop_search("the search space is exhausted")
-        self._next_number += 1
         self._running[number] = RunningTrial(params)
         if self._pruner is None:
             return self._create_jobs(number, all_splits)
@@ -174,7 +147,8 @@ class StudyController:
         best = self.state.best_trial
         if best is None or self.is_refitting or not self._needs_refit():
             return None
-        self.is_refitting, self._sampler = True, None  # the sampler's study is no longer needed
+        self.is_refitting = True
+        self.proposer.reset_sampler()
         return RefitJob(*self.state.key, best.number, self._get_job_params(best.params))
 
     def on_refit_result(self, job: RefitJob, result: JobResult) -> EndedRefit:
@@ -196,25 +170,11 @@ class StudyController:
     def _count_started_trials(self) -> int:
         return len(self.state.trials) + len(self._running)
 
-    def _can_ask(self, number: int) -> bool:
+    def _can_start(self, number: int) -> bool:
         needs_incumbent = self._settings.create_pruner or self._settings.early_stopping_trials
-        if needs_incumbent and not self.history.have_ended(self.history.get_incumbent_count(number)):
+        if needs_incumbent and not self._history.have_ended(self._history.get_incumbent_count(number)):
             return False
-        if number in self.history.proposed_params:
-            return True
-        return not self._is_sampler_hosted and self._get_sampler().can_ask(number)
-
-    def _is_recorded(self, number: int) -> bool:
-        return number in self.state.trials or number in self.state.discarded_trials
-
-    def _get_sampler(self) -> Sampler:
-        self._sampler = self._sampler or self._settings.create_sampler(self.history)
-        return self._sampler
-
-    def _get_proposal(self, number: int) -> Params | None:
-        if (params := self.history.proposed_params.get(number)) is None:
-            params = self._call_component("sampler", self._get_sampler().ask, number)
-        return params
+        return self.proposer.can_propose(number)
 
     def _call_component[T](self, key: str, method: Callable[..., T], number: int, *arguments: Any) -> T:
         """Call a method of `search.KEY` for trial `number`, and add its duration to `component_seconds`."""
@@ -265,7 +225,7 @@ class StudyController:
     ) -> EndedTrial:
         trial = self._running.pop(number)
         self._unfinished_reruns.discard(number)
-        self.history.proposed_params.pop(number, None)
+        self._history.proposed_params.pop(number, None)
         if self._pruner:
             self._pruner.end_trial(number)
         results = dict(sorted(trial.results.items()))

@@ -39,13 +39,15 @@ class TrialHistory:
         trial = self.state.trials.get(number)
         return trial.params if trial else self.proposed_params.get(number)
 
+    def is_recorded(self, number: int) -> bool:
+        return number in self.state.trials or number in self.state.discarded_trials
+
     def get_visible_count(self, number: int) -> int:
         return max(0, number - self.settings.in_flight + 1)
 
     def have_ended(self, count: int) -> bool:
         """Return whether the first `count` trials have ended."""
-        state = self.state
-        while self._ended_count in state.trials or self._ended_count in state.discarded_trials:
+        while self.is_recorded(self._ended_count):
             self._ended_count += 1
         return count <= self._ended_count
 

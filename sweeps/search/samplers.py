@@ -35,14 +35,17 @@ class Sampler(ABC):
         recorded_params = (trial.params for trial in history.state.trials.values())
         used_params = itertools.chain(recorded_params, history.proposed_params.values())
         self._used_keys = {hash(to_params_key(params)) for params in used_params}
-        self._enqueued: list[Params] = []
+        self._enqueued: dict[str, Params] = {}  # by key
+        self._pending_enqueued: Iterator[Params] = iter(())
 
     def enqueue(self, settings: Sequence[Mapping[str, Any]]) -> None:
         """Try `settings` first. Parameters that one omits get the values of a Sobol point."""
         for index, setting in enumerate(settings):
             pairs = zip(self._space.items(), self._get_sobol_positions(index), strict=True)
             defaults = {name: distribution.get_value_at(position) for (name, distribution), position in pairs}
-            self._enqueued.append(drop_inactive(self._space, defaults | dict(setting)))
+            params = drop_inactive(self._space, defaults | dict(setting))
+            self._enqueued[to_params_key(params)] = params
+        self._pending_enqueued = iter(self._enqueued.values())
 
     def can_ask(self, number: int) -> bool:
         """Return whether the trials that trial `number` depends on have ended."""
@@ -51,7 +54,7 @@ class Sampler(ABC):
     def ask(self, number: int) -> Params | None:
         """Return the parameters of a new trial, or None if the space is exhausted. Numbers must increase."""
         for params in itertools.chain(
-            self._enqueued, self._propose_limited(number), self._draw_unused(number)
+            self._pending_enqueued, self._propose_limited(number), self._draw_unused(number)
         ):
             if (key := hash(to_params_key(params))) not in self._used_keys:
                 self._used_keys.add(key)

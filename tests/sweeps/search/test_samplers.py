@@ -1,11 +1,13 @@
 """The contract that every sampler meets, and what each is good at."""
 
 import itertools
+from unittest.mock import patch
 
 import numpy as np
 import optuna
 import pytest
 
+from lcrc_dist import search_space
 from sweeps import InputError
 from tests.support.sweep_helpers import (
     copy_with_truncated_journal,
@@ -124,3 +126,26 @@ def test_an_invalid_search_table_is_an_input_error(tmp_path, search, cause):
     with pytest.raises(InputError, match=cause):
         run_inline(make_function_sweep(search=search, x=UNIT), tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("name", ["random", "rustuna"])
+def test_enqueued_entries_cost_linear_time_also_on_resume(tmp_path, name):
+    count = 200
+    search = {"sampler": name, "enqueue": [{"x": index / count} for index in range(count)]}
+    sweep = make_function_sweep(search=search, x=UNIT) | {"splits": {"count": 1}}
+    with patch.object(search_space, "to_value_key", wraps=search_space.to_value_key) as to_value_key:
+        run_inline(sweep, tmp_path, search__trials=count - 10)
+        trials = run_inline(sweep, tmp_path, search__trials=count + 10).trials
+    assert list(trials["model.x"][:count]) == [entry["x"] for entry in search["enqueue"]]
+    assert to_value_key.call_count < 10 * count
+
+
+@pytest.mark.parametrize("name", ["random", "grid"])
+def test_a_range_of_a_million_steps_is_not_enumerated(tmp_path, name):
+    sweep = make_function_sweep(
+        search={"sampler": name, "trials": 3}, x={"low": 1e-6, "high": 1.0, "step": 1e-6}
+    )
+    calls = itertools.count()
+    with patch.object(search_space, "round_significant", lambda value: (next(calls), value)[1]):
+        assert len(run_inline(sweep, tmp_path).trials) == 3
+    assert next(calls) < 100
