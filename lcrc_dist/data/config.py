@@ -2,9 +2,10 @@
 
 import os
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from lcrc_dist.config import ConfigModel
 
@@ -36,6 +37,13 @@ def _reject_boolean(value: Any) -> Any:
     return value
 
 
+def _check_import_path(kind: Any) -> Any:
+    if isinstance(kind, str) and ":" not in kind:
+        raise ValueError(f'should be an import path such as "sklearn.model_selection:KFold", not {kind!r}')
+    return kind
+
+
+MAX_SPLITS = 1000  # per repeat
 Builtin = Literal["digits", "olivetti", "lfw"]
 BUILTINS = get_args(Builtin)
 Count = Annotated[int, Field(ge=1)]
@@ -241,11 +249,26 @@ class SplitsTable(ConfigModel):
         The fraction of the training data that each random split holds out.
     folds : int, default=None
         The number of folds of a k-fold cross-validation, instead of the other two parameters.
+    kind : str or splitter, default=None
+        A scikit-learn splitter, or an import path such as ``"sklearn.model_selection:TimeSeriesSplit"``,
+        instead of the other parameters. Further keys are the arguments of the class at that path.
     """
 
-    count: Annotated[int, Field(ge=1, le=1000)] = 4
+    model_config = ConfigDict(extra="allow")
+
+    count: Annotated[int, Field(ge=1, le=MAX_SPLITS)] = 4
     validation_fraction: Fraction = 0.5
-    folds: Annotated[int, Field(ge=2, le=1000)] | None = None
+    folds: Annotated[int, Field(ge=2, le=MAX_SPLITS)] | None = None
+    kind: Annotated[Any, AfterValidator(_check_import_path)] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, raw: Any) -> Any:
+        if not isinstance(raw, Mapping) or raw.get("kind") is None:
+            return super()._check_keys(raw)  # type: ignore[operator]
+        if conflict := [key for key in raw if key != "kind" and key in cls.model_fields]:
+            raise ValueError(f"kind and {conflict[0]} are mutually exclusive: keep one")
+        return raw  # the other keys are checked against the splitter's signature
 
     @model_validator(mode="after")
     def _check_folds(self) -> Self:

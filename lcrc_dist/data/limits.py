@@ -24,7 +24,7 @@ def check_memory(name: str, byte_count: int) -> None:
     """Raise InputError if `byte_count` more bytes cannot be allocated."""
     if byte_count > _MIN_CHECKED_BYTES and byte_count > (available := get_available_memory()):
         raise InputError(
-            f"{name} is too large: reading it needs {byte_count / 1e9:.2f} GB of memory, "
+            f"{name} is too large: it needs {byte_count / 1e9:.2f} GB of memory, "
             f"and {max(available, 0) / 1e9:.2f} GB is available"
         )
 

@@ -19,7 +19,7 @@ def describe_duplicates(dataset: Dataset, duplicates: Duplicates | None) -> list
     treatment = (
         "That is expected with a few discrete columns, so they are split as independent samples."
         if duplicates.are_coincidental
-        else "Random splits keep identical samples on the same side."
+        else "The built-in random splits keep identical samples on the same side."
     )
     return [f"Duplicates: {count:,} of {total:,} samples have the features of an earlier sample. {treatment}"]
 
@@ -39,6 +39,7 @@ def list_split_warnings(
             )
         warnings += _describe_unseen_classes(dataset, pairs, subject)
     splits = [split for repeat in repeats for split in repeat.splits]
+    subject = f"of {sum(len(validation) for _, validation in splits):,} validation samples (over all splits)"
     if not all(repeat.has_validation_data for repeat in repeats):
         warnings.append(
             "Each class has one training sample, so none can be held out: "
@@ -46,10 +47,9 @@ def list_split_warnings(
         )
     elif count := _count_overlap(splits, duplicates):
         warnings.append(
-            f"{count:,} of {sum(len(validation) for _, validation in splits):,} validation samples (over all "
-            "splits) are identical to a fitted sample, which inflates the validation score."
+            f"{count:,} {subject} are identical to a fitted sample, which inflates the validation score."
         )
-    return warnings
+    return [*warnings, *_describe_unseen_classes(dataset, splits, subject)]
 
 
 def _count_overlap(pairs: Sequence[tuple[np.ndarray, np.ndarray]], duplicates: Duplicates | None) -> int:
@@ -70,9 +70,9 @@ def _describe_unseen_classes(
 ) -> Iterator[str]:
     if dataset.target_type != "classes":
         return
-    y = dataset.y
-    unseen = np.concatenate([y[test][~np.isin(y[test], y[train])] for train, test in pairs])
-    if labels := np.unique(unseen).tolist():
+    classes, codes = np.unique(dataset.y, return_inverse=True)
+    unseen = np.concatenate([codes[test][~np.isin(codes[test], codes[train])] for train, test in pairs])
+    if labels := classes[np.unique(unseen)].tolist():
         listing = ", ".join(map(repr, labels[:_MAX_LISTED_CLASSES]))
         if len(labels) > _MAX_LISTED_CLASSES:
             listing += f" and {len(labels) - _MAX_LISTED_CLASSES} more"

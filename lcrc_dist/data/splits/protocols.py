@@ -6,12 +6,16 @@ import numpy as np
 
 from lcrc_dist.data.config import DataTable, SplitsTable
 from lcrc_dist.data.dataset import Dataset
+from lcrc_dist.data.limits import check_allocation, check_size
 from lcrc_dist.data.splits.duplicates import find_duplicates, get_split_keys
 from lcrc_dist.data.splits.sampling import encode_by_appearance, rank_within_class, sample_stratified
+from lcrc_dist.data.splits.splitter import RepeatSplitter
 from lcrc_dist.data.splits.units import MIN_UNITS_PER_CLASS, SplitUnits, encode_strata, make_split_units
+from lcrc_dist.data.weights import check_total_weight
 from lcrc_dist.errors import InputError
 
 _PER_CLASS_KEYS = ("train_per_class", "test_per_class", "train_positions")
+_MAX_TOTAL_SPLITS = 100_000  # over all repeats
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +31,8 @@ class Repeat:
     tests : dict of str to ndarray of int
         The rows of each test set, by name. Empty if there is no test set.
     splits : list of tuple of (ndarray of int, ndarray of int)
-        The rows to fit and the rows to score in each validation split. Each pair partitions `train`.
+        The rows to fit and the rows to score in each validation split. Each pair partitions `train`,
+        except that a splitter of ``splits.kind`` may omit or repeat rows.
     """
 
     train: np.ndarray
@@ -37,7 +42,7 @@ class Repeat:
     @property
     def has_validation_data(self) -> bool:
         """False if each class has one training sample. The only split then fits and scores `train`."""
-        return len(self.splits[0][0]) < len(self.train)
+        return not np.array_equal(*self.splits[0])
 
     def list_row_sets(self) -> list[np.ndarray]:
         """Return the rows of the training set, each test set, and both parts of each split."""
@@ -47,7 +52,7 @@ class Repeat:
 def make_repeats(dataset: Dataset, table: DataTable, splits: SplitsTable, seed: int) -> list[Repeat]:
     """Partition a data set into training, test and validation rows.
 
-    Random splits keep samples with identical features on the same side.
+    Random splits keep samples with identical features on the same side. Those of ``splits.kind`` need not.
 
     Parameters
     ----------
@@ -69,8 +74,8 @@ def make_repeats(dataset: Dataset, table: DataTable, splits: SplitsTable, seed: 
     Raises
     ------
     InputError
-        If the data has too few samples or groups for the protocol, or a test set shares a row or a group
-        with the training data.
+        If the data has too few samples or groups for the protocol, if a row or a group is on both sides of
+        a split, or if there are too many splits.
     """
     return partition_dataset(dataset, table, splits, seed, get_split_keys(find_duplicates(dataset)))
 
@@ -89,8 +94,9 @@ def partition_dataset(
     With `allow_singleton_classes` and a test set, a class with one training sample is fitted in every split.
     """
     _check_keys_apply(dataset, table)
-    repeats = []
-    for repeat_index in range(table.repeats or len(dataset.given_splits) or 1):
+    repeats: list[Repeat] = []
+    repeat_count = table.repeats or len(dataset.given_splits) or 1
+    for repeat_index in range(repeat_count):
         rng = np.random.default_rng([seed, repeat_index])
         if dataset.given_splits:
             train, test = dataset.given_splits[repeat_index]
@@ -98,11 +104,32 @@ def partition_dataset(
         else:
             train, tests = _split_train_test(dataset, table, rng, split_keys)
         _check_disjoint(dataset, train, tests)
-        pairs = _make_validation_splits(
-            dataset, train, splits, rng, split_keys, allow_singleton_classes and bool(tests)
-        )
+        _check_class_count(dataset, train)
+        splitter = None if splits.kind is None else RepeatSplitter(dataset, train, splits, seed, repeat_index)
+        split_count = splitter.split_count if splitter else splits.folds or splits.count
+        if not repeats:
+            _check_total_size(repeat_count, split_count, len(train))
+        elif splitter and split_count != len(repeats[0].splits):
+            raise InputError(
+                f"splits.kind makes {len(repeats[0].splits)} splits in the first repeat, but {split_count} "
+                "in a later one. Use a splitter with a fixed number of splits, or one repeat"
+            )
+        if splitter:
+            pairs = splitter.make_splits()
+        else:
+            pairs = _make_validation_splits(
+                dataset, train, splits, rng, split_keys, allow_singleton_classes and bool(tests)
+            )
         repeats.append(Repeat(train, tests, pairs))
+        for rows in repeats[-1].list_row_sets():
+            check_total_weight(dataset.sample_weight, "a training, validation or test part", rows)
     return repeats
+
+
+def _check_total_size(repeat_count: int, split_count: int, row_count: int) -> None:
+    name = f"data.repeats × splits ({repeat_count:,} × {split_count:,})"
+    check_size(name, repeat_count * split_count, _MAX_TOTAL_SPLITS, "splits")
+    check_allocation(f"the row index array of {name}", repeat_count * split_count * row_count)
 
 
 def _split_train_test(
@@ -253,7 +280,6 @@ def _make_validation_splits(
     split_keys: np.ndarray | None,
     allow_singleton_classes: bool,
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    _check_class_count(dataset, train)
     candidates = train
     if allow_singleton_classes:
         classes = encode_strata(dataset, train)

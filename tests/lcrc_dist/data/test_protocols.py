@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 from lcrc_dist.data import DataTable, SplitsTable, load_dataset, make_repeats
+from lcrc_dist.data.splits.units import SplitUnits
 from lcrc_dist.errors import InputError
 from tests.support.research_data import require_data_file
 
@@ -182,3 +183,13 @@ def test_published_protocols():
     y, repeat = load_first_repeat("faces/PIE_pose27.mat", train_size=700, test_size=700)
     assert len(repeat.train) == len(repeat.tests["test"]) == 700
     assert set(count_per_class(y - 1, repeat.train)) == {10, 11}
+
+
+@pytest.mark.parametrize(
+    ("class_size", "repeat_count", "message"),
+    [(10, 1000, "1,000,000 splits, and the limit is 100,000"), (2000, 100, "the limit is 500,000,000")],
+)
+def test_too_many_splits_are_rejected_before_any_is_drawn(class_size, repeat_count, message, monkeypatch):
+    monkeypatch.setattr(SplitUnits, "sample_holdout", lambda *_: pytest.fail("a split was drawn"))
+    with pytest.raises(InputError, match=message):
+        make_protocol(np.tile([0, 1, 2], class_size), {"count": 1000}, repeats=repeat_count)
