@@ -16,6 +16,8 @@ import numpy  # noqa: F401  # threadpoolctl only finds a BLAS library that is lo
 import psutil
 from threadpoolctl import ThreadpoolController
 
+from lcrc_dist.utils.shared_context import share_context
+
 # From this matrix order up, a call is long enough to benefit from threads.
 _MIN_THREADED_ORDER = 1500
 _LOAD_INTERVAL_SECONDS = 0.1
@@ -26,9 +28,16 @@ class _LoadSample(NamedTuple):
     available_cpu_seconds: float  # the idle time of the usable cores plus the CPU time of this process
 
 
+@contextmanager
+def limit_threads(thread_count: int, controller: ThreadpoolController | None = None) -> Iterator[None]:
+    """Limit the libraries of `controller`, by default all. Threads may overlap in this context."""
+    with _limit_process_wide_blas(), (controller or ThreadpoolController()).limit(limits=thread_count):
+        yield
+
+
 def limit_blas_threads(order: int) -> AbstractContextManager[object]:
     """Limit BLAS to one thread for matrices of a small `order`. For large ones, keep the user's setting."""
-    return _get_blas_controller().limit(limits=1) if order < _MIN_THREADED_ORDER else nullcontext()
+    return limit_threads(1, _get_blas_controller()) if order < _MIN_THREADED_ORDER else nullcontext()
 
 
 @contextmanager
@@ -55,8 +64,22 @@ def adapt_blas_threads() -> Iterator[Callable[[], None]]:
         controller.limit(limits=max(min(core_count, max_threads, _count_usable_cores()), 1))
         previous = current
 
-    with controller.limit(limits=1):
+    with limit_threads(1, controller):
         yield update_thread_count
+
+
+@share_context
+@contextmanager
+def _limit_process_wide_blas() -> Iterator[None]:
+    """A BLAS on pthreads has one limit per process. Other libraries have one per thread."""
+    controller = _get_blas_controller().select(threading_layer="pthreads")
+    limiter = controller.limit(limits=1)  # not as a context, which must exit in the thread that entered it
+    try:
+        yield
+    finally:
+        limiter.restore_original_limits()
+        with controller.limit():  # threadpoolctl ignores other threads' limits until this one exits a context
+            pass
 
 
 def _sample_load() -> _LoadSample:

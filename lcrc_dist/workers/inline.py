@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from lcrc_dist.tasks.base import Task
+from lcrc_dist.utils.threads import limit_threads
 from lcrc_dist.workers.protocol import Job, JobResult, WorkerLimits
 from lcrc_dist.workers.runner import JobRunner
 from lcrc_dist.workers.scheduler import Scheduler, WorkerState
@@ -32,7 +31,7 @@ class InlineExecutor:
 
     def load_task(self, task: Task, limits: WorkerLimits, max_open_jobs: int, job_bytes: int) -> int:
         # The same limit as on a Ray worker, because the thread count changes how sums are rounded.
-        self._cleanup.enter_context(threadpool_limits(limits.thread_count))
+        self._cleanup.enter_context(limit_threads(limits.thread_count))
         self._runner, self._deadline = JobRunner(task, limits, socket.gethostname()), limits.deadline
         self._scheduler, self._worker = Scheduler(task.split_count), WorkerState()
         self._scheduler.add_worker(self._worker)
