@@ -1,24 +1,16 @@
 """Running one job with the worker's cache and a timeout, and converting exceptions to results."""
 
 import errno
-import signal
-import threading
 import time
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 
 from lcrc_dist.errors import format_error
 from lcrc_dist.tasks.base import RefitResult, SplitResult, Task
 from lcrc_dist.utils.cache import LRUCache
+from lcrc_dist.utils.thread_warnings import record_warnings
 from lcrc_dist.utils.tracebacks import format_traceback
+from lcrc_dist.workers.interruptions import JobTimeout, call_with_timeout
 from lcrc_dist.workers.protocol import REFIT_TIMEOUT_FACTOR, Job, JobResult, RefitJob, WorkerLimits
-
-_ALARM_REPEAT_SECONDS = 1.0  # in case a bare `except:` in an estimator catches the first alarm
-
-
-class _JobTimeout(BaseException):
-    """Not an Exception, so that an estimator's `except Exception` does not catch it."""
 
 
 class JobRunner:
@@ -46,19 +38,17 @@ class JobRunner:
         self.is_out_of_resources = False
         value = error = traceback = None
         started = time.time()
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", UserWarning)
+        with record_warnings() as warnings:
             try:
-                with _limit_duration(timeout):
-                    value = self._call_task(job)
-            except _JobTimeout as exception:
+                value = call_with_timeout(partial(self._call_task, job), timeout)
+            except JobTimeout as exception:
                 error, traceback = format_timeout_error(job, self._limits), format_traceback(exception)
+                if exception.was_suppressed:  # the job may have cached a partly fitted step
+                    self.clear_cache()
             except (Exception, SystemExit) as exception:  # any exception fails only this job
                 error, traceback = format_error(exception), format_traceback(exception)
                 self.is_out_of_resources = _is_resource_error(exception)
-        warning = next(
-            (format_error(each.message) for each in caught if isinstance(each.message, Warning)), None
-        )
+        warning = format_error(warnings[0]) if warnings else None
         cache_seconds = self.cache.compute_seconds
         return JobResult(value, error, started, time.time(), self._node, warning, cache_seconds, traceback)
 
@@ -82,22 +72,3 @@ def _is_resource_error(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or (
         isinstance(error, OSError) and error.errno in (errno.ENOMEM, errno.EMFILE)
     )
-
-
-@contextmanager
-def _limit_duration(seconds: float | None) -> Iterator[None]:
-    """Raise _JobTimeout in the context after `seconds`. Only the main thread can handle signals."""
-    if seconds is None or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    def raise_timeout(*_: object) -> None:
-        raise _JobTimeout
-
-    previous_handler = signal.signal(signal.SIGALRM, raise_timeout)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8), _ALARM_REPEAT_SECONDS)  # 1e8 fits time_t
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous_handler)

@@ -3,6 +3,7 @@
 import gc
 import os
 import pickle
+import signal
 import socket
 import sys
 import time
@@ -50,6 +51,8 @@ def call_function(function: bytes) -> bytes:
 
 
 def prepare_process(setup: WorkerSetup) -> None:
+    # Ray's handler raises SystemExit in the job, which would fail or catch it. A dead worker's job reruns.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _set_thread_variables(setup.thread_count)
     if setup.output_path:  # a local worker resolves imports exactly as the driver does
         sys.path[:0] = setup.search_path
