@@ -1,9 +1,11 @@
 """Writing a sweep directory. A file is synced before the journal line that announces it is written."""
 
+import errno
 import heapq
 import io
 import os
 import time
+import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -14,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from lcrc_dist.errors import InputError
+from lcrc_dist.errors import InputError, SweepError
 from tracking.storage import files
 from tracking.storage.encoding import encode_event
 from tracking.storage.migrations import migrate_format_1
@@ -113,6 +115,7 @@ class JournalWriter(SweepStorage):
             self._set_weights(state, trial.number, location)
 
     def add_refit(self, refit: RefitEvent, arrays: Mapping[str, np.ndarray], model: bytes | None) -> None:
+        self._check_journal_path()  # mkdir would recreate a removed sweep directory
         previous = self.states[refit.study, refit.repeat].last_refit
         refit_directory = files.get_refit_directory(refit.study, refit.repeat, refit.number)
         (self.directory / refit_directory).mkdir(parents=True, exist_ok=True)
@@ -156,6 +159,7 @@ class JournalWriter(SweepStorage):
         if not self._pending_lines:
             return
         started = time.monotonic()
+        self._check_journal_path()
         self._segments.sync()
         content = b"".join(self._pending_lines)
         files.write_at(self._journal, content, self._journal_size)
@@ -167,12 +171,24 @@ class JournalWriter(SweepStorage):
             self._last_sync_time = time.monotonic()
 
     def close(self) -> None:
+        """Flush and close the journal. Raises SweepError if it is no longer in the sweep directory."""
         try:
+            self._check_journal_path()
             self.flush(sync=True)
+        except FileNotFoundError:
+            raise SweepError(
+                f"{self.directory} or its journal was removed, moved or replaced while the sweep ran"
+            ) from None
         finally:
             os.close(self._journal)
             with suppress(OSError):
                 self._segments.close()
+
+    def _check_journal_path(self) -> None:
+        """Writes to the descriptor of a removed file succeed, so only its path shows that they are lost."""
+        path = self.directory / files.JOURNAL_FILE
+        if not os.path.samestat(path.stat(), os.fstat(self._journal)):
+            raise FileNotFoundError(errno.ENOENT, "the journal was replaced", path)
 
     def _open_journal(self, directory: Path, manifest: Manifest) -> None:
         journal_path = directory / files.JOURNAL_FILE
@@ -272,6 +288,10 @@ def _get_eviction_key(state: StudyState, trial: TrialEvent) -> tuple[float, int]
 
 
 def _encode_npz(arrays: Mapping[str, np.ndarray]) -> bytes:
+    """Unlike `np.savez`, accept the names of its own parameters, such as "file"."""
     buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
     return buffer.getvalue()
