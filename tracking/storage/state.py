@@ -1,9 +1,11 @@
 """The state of one study in one repeat, as a fold over its events. Nothing here does I/O."""
 
 import math
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from lcrc_dist.search_space import Choices, SearchSpace, is_in_space
+from lcrc_dist.search_space import Choices, Distribution, is_in_space
 from tracking.storage.schema import (
     FileRange,
     RefitEvent,
@@ -71,13 +73,12 @@ class StudyState:
         """Return the candidate nearest to the mean, in the unit cube, of the trials that tie at `value`."""
         if not self.study.breaks_ties_by_center:
             return min(candidates, key=lambda trial: trial.number)
-        space = self.study.space
-        points = [_to_unit_cube(space, trial) for trial in self.list_tied_search_trials(value) or candidates]
-        center = [math.fsum(coordinates) / len(points) for coordinates in zip(*points, strict=True)]
+        tied_trials = self.list_tied_search_trials(value) or candidates
+        axes = [_create_distance(name, each, tied_trials) for name, each in self.study.space.items()]
         # Rounded, so that the lower number wins between symmetric candidates.
         return min(
             candidates,
-            key=lambda trial: (round(math.dist(_to_unit_cube(space, trial), center), 9), trial.number),
+            key=lambda trial: (round(math.hypot(*(measure(trial) for measure in axes)), 9), trial.number),
         )
 
     @property
@@ -146,13 +147,25 @@ class StudyState:
             self._tied_trials, self._best_trial = [trial], trial
 
 
-def _to_unit_cube(space: SearchSpace, trial: TrialEvent) -> list[float]:
-    """Choices other than numbers have no order, so each has an axis. An inactive parameter is central."""
-    point: list[float] = []
-    for name, distribution in space.items():
-        if isinstance(distribution, Choices) and not distribution.is_numeric:
-            index = distribution.get_index(trial.params[name]) if name in trial.params else None
-            point += [float(index == other) for other in range(distribution.size)]
-        else:
-            point.append(distribution.get_position(trial.params[name]) if name in trial.params else 0.5)
-    return point
+def _create_distance(
+    name: str, distribution: Distribution, trials: list[TrialEvent]
+) -> Callable[[TrialEvent], float]:
+    """Return a function that measures a trial's distance from the mean of `trials`, in parameter `name`."""
+    if isinstance(distribution, Choices) and not distribution.is_numeric:
+        # Unordered choices are one-hot vectors, and an inactive one is zero. Counts replace the vectors.
+        counts = Counter(distribution.get_index(each.params[name]) for each in trials if name in each.params)
+        total, squared_norm = len(trials), sum(count**2 for count in counts.values())
+
+        def measure_choice(trial: TrialEvent) -> float:
+            if name not in trial.params:
+                return math.sqrt(squared_norm) / total
+            count = counts[distribution.get_index(trial.params[name])]
+            return math.sqrt(squared_norm - count**2 + (total - count) ** 2) / total
+
+        return measure_choice
+
+    def get_position(trial: TrialEvent) -> float:
+        return distribution.get_position(trial.params[name]) if name in trial.params else 0.5
+
+    mean = math.fsum(map(get_position, trials)) / len(trials)
+    return lambda trial: abs(get_position(trial) - mean)
