@@ -1,10 +1,13 @@
 """The `lcrc` command. Subcommands import heavy libraries only when they run, so that `--help` is fast."""
 
 import atexit
+import errno
 import gc
+import os
 import signal
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import click
@@ -44,9 +47,23 @@ class _LazyGroup(click.Group):
         module, _, function = _COMMAND_MODULES.get(cmd_name, "").partition(":")
         return getattr(import_module(f"sweeps.cli.{module}"), function or cmd_name) if module else None
 
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().main(*args, **kwargs)  # it also prints the help, and handles a broken pipe
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            # Python would flush the buffered output again at exit, and print that error too.
+            sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
+            click.echo(f"Error: cannot write the output: {error.strerror}", err=True)
+            sys.exit(1)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            finally:
+                print(end="", flush=True)  # a short output is still buffered, and writing it can fail
         except (InputError, SweepError) as error:
             click.echo(f"Error: {escape_control_characters(str(error))}", err=True)
             sys.exit(2 if isinstance(error, InputError) else 1)
