@@ -1,6 +1,7 @@
 """One summary per study and per trial. Field names are those of the JSON, CSV and DataFrame outputs."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -96,10 +97,12 @@ def summarize_trials(storage: SweepStorage) -> list[TrialSummary]:
 
 
 def summarize_studies(storage: SweepStorage) -> list[StudySummary]:
-    return [summarize_study(storage, study) for study in storage.manifest.studies]
+    tracebacks = collect_tracebacks(storage)
+    return [summarize_study(storage, study, tracebacks) for study in storage.manifest.studies]
 
 
-def summarize_study(storage: SweepStorage, study: Study) -> StudySummary:
+def summarize_study(storage: SweepStorage, study: Study, tracebacks: Mapping[str, str] = {}) -> StudySummary:
+    """`tracebacks` is the result of `collect_tracebacks`, which reads the trials of all studies."""
     metric, dataset = storage.manifest.metric, storage.manifest.get_dataset(study)
     states = storage.get_repeats(study)
     best_trials = [state.best_trial for state in states if state.best_trial]
@@ -134,7 +137,7 @@ def summarize_study(storage: SweepStorage, study: Study) -> StudySummary:
         stop_reason=next((state.stop.reason for state in states if state.stop), None),
         dataset=dataset.name,
         label=study.label,
-        traceback=collect_tracebacks(storage).get(error) if error else None,
+        traceback=tracebacks.get(error) if error else None,
         warnings=dataset.warnings,
     )
 

@@ -94,6 +94,7 @@ class SqliteStore(RunStore):
             tags = self._query(
                 "SELECT key, value FROM experiment_tags WHERE experiment_id = ?", experiment_id
             )
+            self._model_keys = self._read_model_keys(experiment_id)
             super().__init__(str(experiment_id), dict(tags), self._read_runs(experiment_id))
         except BaseException:
             self.close()
@@ -169,9 +170,7 @@ class SqliteStore(RunStore):
     def _write_model(self, run_id: str, model: ModelSpec, files: Files) -> Files:
         model_id = next((id_ for id_, key in self._find_models(run_id).items() if key == model.key), None)
         if model_id is None:
-            [(model_count,)] = self._query(
-                "SELECT count(*) FROM logged_models WHERE source_run_id = ?", run_id
-            )
+            model_count = len(self._model_keys[run_id])
             model_id = f"m-{compute_digest(f'{model.key}/{model.timestamp}/{model_count}', 32)}"
         directory = self._get_model_directory(model_id)
         if (directory / FORMAT_1_CODE_FILE).exists():
@@ -197,11 +196,13 @@ class SqliteStore(RunStore):
         }
         for table, table_rows in rows.items():
             self._rows[table].update({row: row for row in table_rows})
+        self._model_keys[run_id][model_id] = model.key
         return files
 
     def _supersede_models(self, run_id: str, current_key: str | None) -> None:
         for model_id, key in self._find_models(run_id).items():
             if key != current_key:
+                self._model_keys[run_id][model_id] = None
                 # `runs:/RUN_ID/model` resolves by name, and a run's page lists its outputs.
                 self._statements += [
                     ("UPDATE logged_models SET name = ? WHERE model_id = ?", (SUPERSEDED_TAG, model_id)),
@@ -223,12 +224,19 @@ class SqliteStore(RunStore):
 
     def _find_models(self, run_id: str) -> dict[str, str]:
         """Return the key of each model that we logged for a run and have not superseded, by model id."""
-        rows = self._query(
-            "SELECT model_id, tag_value FROM logged_models JOIN logged_model_tags USING (model_id)"
-            " WHERE source_run_id = ? AND name = ? AND tag_key = ?",
-            *(run_id, MODEL_NAME, KEY_TAG),
-        )
-        return dict(rows)
+        return {model_id: key for model_id, key in self._model_keys[run_id].items() if key}
+
+    def _read_model_keys(self, experiment_id: int) -> dict[str, dict[str, str | None]]:
+        """Read all models at once, because their run id has no index. A user's or superseded one has None."""
+        keys: dict[str, dict[str, str | None]] = defaultdict(dict)
+        for run_id, model_id, name, key in self._query(
+            "SELECT source_run_id, models.model_id, name, tag_value FROM logged_models AS models"
+            " LEFT JOIN logged_model_tags AS tags ON tags.model_id = models.model_id AND tag_key = ?"
+            " WHERE models.experiment_id = ?",
+            *(KEY_TAG, experiment_id),
+        ):
+            keys[run_id][model_id] = key if name == MODEL_NAME else None
+        return keys
 
     def _get_run_directory(self, run_id: str) -> Path:
         return self._directory / run_id / "artifacts"

@@ -26,13 +26,13 @@ from tracking.mlflow_export.entities import (
     to_milliseconds,
 )
 from tracking.mlflow_export.model import build_model_files
-from tracking.output.sweep_file import format_sweep_file
 from tracking.output.tables import format_columns_as_csv
 from tracking.storage.reader import MissingFileError, SweepStorage
 from tracking.storage.schema import RefitEvent, Study
 from tracking.storage.state import StudyState
 
 _MAX_DENSE_CURVE_POINTS = 10_000
+_MAX_REPEATED_SWEEP_FILE_LENGTH = 5000  # in characters. A file that lists many studies is not copied to each
 FIGURES_GROUP = "figures"
 
 
@@ -48,8 +48,8 @@ class _RefitDetails:
 
 
 class StudyRunBuilder:
-    def __init__(self, storage: SweepStorage, study: Study) -> None:
-        self.study = study
+    def __init__(self, storage: SweepStorage, study: Study, sweep_file: str) -> None:
+        self.study, self._sweep_file = study, sweep_file
         self.key = entities.get_study_key(storage.manifest, study)
         self.states = storage.get_repeats(study)
         self._storage = storage
@@ -103,7 +103,7 @@ class StudyRunBuilder:
             metrics=entities.sanitize_metrics(metrics),
             curves=(details.curves if details else {})
             | self._build_search_curves(status is RunStatus.RUNNING),
-            artifacts=self._build_artifact_groups(details, f"{end_time}/{len(trials)}"),
+            artifacts=self._build_artifact_groups(details, f"{end_time}/{len(trials)}", is_best),
             model=self._build_model(details) if details else None,
         )
 
@@ -125,11 +125,15 @@ class StudyRunBuilder:
         return curves
 
     def _build_artifact_groups(
-        self, details: _RefitDetails | None, progress: str
+        self, details: _RefitDetails | None, progress: str, is_best: bool
     ) -> dict[str, ArtifactGroup]:
         revision = self._storage.manifest.revision
+        has_sweep_file = is_best or len(self._sweep_file) <= _MAX_REPEATED_SWEEP_FILE_LENGTH
         groups = {
-            "provenance": ArtifactGroup(str(revision), self._load_provenance_files),
+            "provenance": ArtifactGroup(
+                str(revision) if has_sweep_file else f"{revision}/no sweep file",
+                partial(self._load_provenance_files, has_sweep_file),
+            ),
             FIGURES_GROUP: ArtifactGroup(f"{progress}/{revision}", self._load_figure_files),
         }
         if details and not details.refit.error:
@@ -160,7 +164,7 @@ class StudyRunBuilder:
             load_files=lambda: build_model_files(storage.get_verified_path(location)),
         )
 
-    def _load_provenance_files(self) -> Files:
+    def _load_provenance_files(self, has_sweep_file: bool) -> Files:
         manifest = self._storage.manifest
         dataset = manifest.get_dataset(self.study)
         provenance = {
@@ -171,10 +175,8 @@ class StudyRunBuilder:
             "versions": manifest.versions,
             "code_fingerprints": manifest.code_fingerprints,
         }
-        texts = {
-            "sweep.toml": format_sweep_file(manifest.config),
-            "provenance.json": json.dumps(provenance, indent=2, ensure_ascii=False),
-        }
+        texts = {"provenance.json": json.dumps(provenance, indent=2, ensure_ascii=False)}
+        texts |= {"sweep.toml": self._sweep_file} if has_sweep_file else {}
         return {name: text.encode(errors="replace") for name, text in texts.items()}
 
     def _load_figure_files(self) -> Files:

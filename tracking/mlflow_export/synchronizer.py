@@ -13,6 +13,7 @@ from tracking.mlflow_export.store import RunStore
 from tracking.mlflow_export.study_runs import FIGURES_GROUP, StudyRunBuilder
 from tracking.mlflow_export.trial_runs import TrialMarks, build_trial_run
 from tracking.mlflow_export.views import build_view_tags
+from tracking.output.sweep_file import format_sweep_file
 from tracking.storage.reader import SweepStorage
 from tracking.storage.schema import Manifest, StatusEvent, TrialEvent, WeightsEvent
 from tracking.storage.state import StudyState
@@ -60,7 +61,10 @@ class RunSynchronizer:
     def _load_revision(self) -> None:
         storage = self.storage
         self._keep: int | None = storage.manifest.config.get("tracking", {}).get("keep")
-        self._builders = {study.id: StudyRunBuilder(storage, study) for study in storage.manifest.studies}
+        sweep_file = format_sweep_file(storage.manifest.config)
+        self._builders = {
+            study.id: StudyRunBuilder(storage, study, sweep_file) for study in storage.manifest.studies
+        }
         self._changed_study_ids, self._next_study_sync_time = set(self._builders), 0.0
         self._rankings: list[list[str]] = []  # study ids, per data set
         self._marks: dict[tuple[str, int], dict[int, TrialMarks]] = {key: {} for key in storage.states}
