@@ -32,14 +32,16 @@ def compute_decision_scores(
     return scores
 
 
-def fit_calibration(scores: Array, y: np.ndarray, classes: np.ndarray) -> tuple[float, float]:
+def fit_calibration(
+    scores: Array, y: np.ndarray, classes: np.ndarray, sample_weight: Array | None = None
+) -> tuple[float, float]:
     """Return the slope and the intercept for the decision `scores` of held-out samples with labels `y`."""
     from sklearn.calibration import CalibratedClassifierCV
 
     is_binary, scale = len(classes) == 2, float(scores.std()) or 1.0
     scores, codes = scores.reshape(len(y), -1) / scale, np.searchsorted(classes, y)
     # scikit-learn needs a sample of every class. Those that are added for it have no weight.
-    weights = np.r_[np.ones(len(y)), np.zeros(len(classes))]
+    weights = np.r_[np.ones(len(y)) if sample_weight is None else sample_weight, np.zeros(len(classes))]
     scores = np.vstack([scores, np.zeros((len(classes), scores.shape[1]))])
     rows = np.arange(len(scores))
     calibrated = CalibratedClassifierCV(

@@ -1,6 +1,7 @@
 """The fingerprint of a data set. Sweep directories store it, so its definition must not change."""
 
 import hashlib
+import json
 import math
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,6 +25,14 @@ def compute_dataset_fingerprint(dataset: Dataset, *index_arrays: np.ndarray) -> 
     for chunk in _serialize_arrays(_normalize_labels(dataset), *index_arrays):
         digest.update(chunk)
     return digest.hexdigest()[:16]
+
+
+def compute_layout_fingerprint(dataset: Dataset) -> str:
+    """Hash what a model can see of `dataset` besides its values."""
+    dtypes = getattr(dataset.X, "dtypes", None)
+    dtype_names = [dataset.X.dtype.name] if dtypes is None else [dtype.name for dtype in dtypes]
+    layout = [dataset.feature_names, dtype_names, dataset.image_shape, dataset.image_order]
+    return hashlib.sha256(json.dumps(layout).encode()).hexdigest()[:16]
 
 
 def _normalize_labels(dataset: Dataset) -> np.ndarray:

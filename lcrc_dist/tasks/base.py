@@ -4,19 +4,21 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from lcrc_dist.errors import InputError
-from lcrc_dist.tasks.registry import get_component_spec
 from lcrc_dist.utils.batch_mapper import BatchMapper
 from lcrc_dist.utils.cache import Cache
 from lcrc_dist.values import decode_value
 
 # The parameters of every step, with dotted keys: {"features.kind": "lda", "features.dim": 30, ...}.
 type Params = Mapping[str, Any]
+
+TIMING_METRICS = ("fit_seconds", "predict_seconds")  # measured by the task, and never reproducible
 
 
 class InfeasibleStudyError(InputError):
@@ -85,6 +87,8 @@ class Task(ABC):
     split_count: int  # per repeat
     sample_counts: SampleCounts | None = None
     fingerprint: str  # of the data and its splits
+    layout_fingerprint = ""  # of what else a model sees of the data, such as the column names
+    restarts_seeds = False  # in each step of an estimator, as sweeps of release 0.2.0 and earlier do
     summary: dict[str, Any]  # for display only: code must not read its keys
     notes: Sequence[str] = ()  # how the data was interpreted
     warnings: Sequence[str] = ()  # caveats that are shown with every score, also with --quiet
@@ -94,6 +98,10 @@ class Task(ABC):
 
     def restore_splits(self, fingerprint: str) -> None:  # noqa: B027
         """Switch to an earlier release's splits if they match the stored sweep's fingerprint."""
+
+    def get_fingerprints(self, params: Params) -> dict[str, str]:
+        """Return the fingerprints of what `params` name besides code, such as pretrained weights."""
+        return {}
 
     @abstractmethod
     def check(self, params: Params, cache: Cache) -> int:
@@ -112,32 +120,21 @@ class Task(ABC):
         """Fit `params` to all training data, and score the test sets."""
 
 
-def list_steps(params: Params) -> list[str]:
-    """Return the names of the steps in `params`, in the order in which samples pass through them."""
-    return [key.removesuffix(".kind") for key in params if key.endswith(".kind") and key.count(".") == 1]
-
-
-def get_step_params(params: Params, step: str, seed: int = 0) -> tuple[str, dict[str, Any]]:
-    """Return the kind of `step` ("none" if it is omitted) and its arguments, nested estimators included."""
-    prefix, arguments = f"{step}.", {}
-    for key, value in params.items():
-        if key.startswith(prefix):
-            name, _, nested_name = key.removeprefix(prefix).partition(".")
-            if not nested_name:
-                arguments[name] = decode_value(value)
-            elif nested_name == "kind":
-                arguments[name] = _build_nested_estimator(params, f"{prefix}{name}", seed)
+def get_step_params(params: Params, step: str) -> tuple[str, dict[str, Any]]:
+    """Return the kind of `step` ("none" if it is omitted) and its arguments, without nested estimators."""
+    pairs = ((key.rpartition("."), value) for key, value in params.items())
+    arguments = {name: decode_value(value) for (table, _, name), value in pairs if table == step}
     return arguments.pop("kind", "none"), arguments
 
 
-def _build_nested_estimator(params: Params, key: str, seed: int) -> Any:
-    kind, arguments = get_step_params(params, key, seed)
-    if kind == "none":
-        return None
-    spec = get_component_spec(key, kind)
-    if spec.get_defaults().get("random_state", 0) is None:
-        arguments.setdefault("random_state", seed)
-    return spec.load()(**arguments)
+def to_score(value: Any, origin: str) -> float:
+    """Convert a number of any library to a float. A masked value is NaN."""
+    if np.ma.is_masked(value):
+        return np.nan
+    number = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
+    if not isinstance(number, Real):
+        raise TypeError(f"{origin} must return a number, or a dict of them; got {value!r:.60}")
+    return float(number)
 
 
 def compute_fingerprint(*arrays: np.ndarray) -> str:

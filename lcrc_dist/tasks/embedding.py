@@ -14,10 +14,11 @@ from lcrc_dist.data.layout import Layout, build_layout
 from lcrc_dist.errors import InputError
 from lcrc_dist.features.embeddings import ImageEmbedder, embed_images
 from lcrc_dist.model_pipeline import ModelPipeline
+from lcrc_dist.search_space import to_params_key
 from lcrc_dist.tasks.base import Params, RefitResult, SplitResult, TaskConfig, get_step_params
 from lcrc_dist.tasks.registry import EMBEDDING_KIND
 from lcrc_dist.tasks.supervised import SupervisedTask
-from lcrc_dist.utils.cache import Cache
+from lcrc_dist.utils.cache import NULL_CACHE, Cache
 
 _STEP = "preprocess"
 
@@ -57,19 +58,25 @@ class EmbeddingTask(SupervisedTask):
         task, params, cache = self._select_input(params, cache)
         return SupervisedTask.refit(task, params, repeat, cache)
 
-    def _dump_model(self, fitted: ModelPipeline) -> bytes:
-        if embedding := self._active_embedding:
-            layout = fitted.layout_ | embedding.input_layout
-            fitted = ModelPipeline([(_STEP, embedding.embedder), *fitted.steps])
-            fitted.layout_ = layout
-        return super()._dump_model(fitted)
+    def get_fingerprints(self, params: Params) -> dict[str, str]:
+        if (embedding := self._select_input(params, NULL_CACHE)[0]._active_embedding) is None:
+            return {}
+        name = params.get(f"{_STEP}.model", embedding.embedder.model)
+        return {f"the embedding model {name}": embedding.embedder.revision_}
 
-    def _select_input(self, params: Params, cache: Cache) -> tuple[SupervisedTask, Params, Cache]:
+    def _dump_model(self, saved: ModelPipeline) -> bytes:
+        if embedding := self._active_embedding:
+            layout = saved.layout_ | embedding.input_layout
+            saved = ModelPipeline([(_STEP, embedding.embedder), *saved.steps])
+            saved.layout_ = layout
+        return super()._dump_model(saved)
+
+    def _select_input(self, params: Params, cache: Cache) -> tuple[EmbeddingTask, Params, Cache]:
         """Return the task, parameters and cache that run `params`, with an embedding step already applied."""
         kind, settings = get_step_params(params, _STEP)
         if kind != EMBEDDING_KIND:
             return self, params, cache
-        if (key := repr(sorted(settings.items()))) not in self._embeddings:
+        if (key := to_params_key(self.spec.group_params(params)[_STEP])) not in self._embeddings:
             try:
                 self._embeddings[key] = self._compute_embedding(settings)
             except InputError as error:

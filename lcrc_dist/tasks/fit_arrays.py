@@ -1,25 +1,24 @@
 """The arrays of a fitted supervised model that a sweep stores: training curves and sample weights."""
 
-from typing import Any
-
 import numpy as np
 
 from lcrc_dist.data.dataset import Dataset, take_rows
 from lcrc_dist.features.tabular import Densifier
+from lcrc_dist.tasks.cached_pipeline import FittedPipeline
 
 _REPORT_IMAGE_COUNT = 8  # of the lowest weights, and of the highest
 
 
-def get_sample_weights(model: Any, sample_count: int) -> np.ndarray | None:
-    weights = getattr(model, "weights_", None)
+def get_sample_weights(fitted: FittedPipeline, sample_count: int) -> np.ndarray | None:
+    weights = None if fitted.stage.is_resampled else getattr(fitted.model, "weights_", None)
     return weights if isinstance(weights, np.ndarray) and weights.shape == (sample_count,) else None
 
 
-def collect_fit_arrays(model: Any, data: Dataset, train: np.ndarray) -> dict[str, np.ndarray]:
-    history = getattr(model, "history_", None)
+def collect_fit_arrays(fitted: FittedPipeline, data: Dataset, train: np.ndarray) -> dict[str, np.ndarray]:
+    history = getattr(fitted.model, "history_", None)
     curves = history if isinstance(history, dict) else {}
     arrays = {f"history.{name}": curve for name, curve in curves.items() if isinstance(curve, np.ndarray)}
-    weights = get_sample_weights(model, len(train))
+    weights = get_sample_weights(fitted, len(train))
     if weights is None:
         return arrays
     arrays |= {"index": train, "weight": weights, "label": data.y[train], "source": data.sources[train]}

@@ -1,31 +1,37 @@
 """A user's function as the model, called as `evaluate(params, split)`."""
 
 import time
+import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from lcrc_dist.data import Dataset, SplitsTable
+from lcrc_dist.data.dataset import count_bytes, take_rows
+from lcrc_dist.data.splits.units import make_inner_folds
 from lcrc_dist.errors import InputError
-from lcrc_dist.tasks.base import (
-    Params,
-    RefitResult,
-    SampleCounts,
-    SplitResult,
-    Task,
-    TaskConfig,
-    get_step_params,
-)
+from lcrc_dist.tasks.base import Params, RefitResult, SplitResult, TaskConfig, to_score
+from lcrc_dist.tasks.estimator_spec import build_arguments, derive_seed, iterate_seeds
+from lcrc_dist.tasks.partition import DatasetTask, capture_sklearn_config
 from lcrc_dist.tasks.registry import ComponentSpec
 from lcrc_dist.utils.cache import Cache
 
-if TYPE_CHECKING:
-    from lcrc_dist.data.dataset import Dataset
-
 DEFAULT_METRIC = "value"
+_TEST_PREFIX = "test_"
+_REFIT_FOLD_COUNT = 5  # one of the folds is the refit's validation part
+
+
+def _create_rows_property(attribute: str, part: str) -> cached_property[Any]:
+    def take_part(split: Split) -> Any:
+        if split._data is None:
+            raise InputError("the split has no samples, because the sweep has no [data] table")
+        values, rows = getattr(split._data, attribute), split._rows.get(part)
+        return None if values is None or rows is None else take_rows(values, rows)
+
+    return cached_property(take_part)
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,7 @@ class Split:
     Attributes
     ----------
     index : int or None
-        The index of the split. None when the best parameters are scored on a test set, which is then the
-        validation data, with all training data as the training data.
+        The index of the split. None in the refit, which scores the best parameters on a test set.
     repeat : int
         The index of the repeat.
     seed : int
@@ -46,117 +51,103 @@ class Split:
     cache : Cache
         The worker's cache for this split. ``cache.get_or_compute(key, compute)`` returns the value stored
         under `key`, or calls ``compute()``. Do not modify its values.
+    X_train, X_validation, X_test : array, sparse array or DataFrame
+        The samples. `X_test` is None except in the refit, as are the other attributes of the test set.
+    y_train, y_validation, y_test : ndarray
+        The targets.
+    sample_weight_train, sample_weight_validation, sample_weight_test : ndarray or None
+        The values of ``data.sample_weight``, if it is set.
     """
 
     index: int | None
     repeat: int
     seed: int
     cache: Cache
-    _data: tuple[Dataset, np.ndarray, np.ndarray] | None = None
+    _data: Dataset | None = None
+    _rows: Mapping[str, np.ndarray] = field(default_factory=dict)
 
-    @cached_property
-    def X_train(self) -> Any:
-        """The training samples: an array, a sparse array or a DataFrame."""
-        return self._take_rows("X", 1)
-
-    @cached_property
-    def y_train(self) -> np.ndarray:
-        """The training targets."""
-        return np.asarray(self._take_rows("y", 1))
-
-    @cached_property
-    def X_validation(self) -> Any:
-        """The validation samples."""
-        return self._take_rows("X", 2)
-
-    @cached_property
-    def y_validation(self) -> np.ndarray:
-        """The validation targets."""
-        return np.asarray(self._take_rows("y", 2))
-
-    def _take_rows(self, attribute: str, part: int) -> Any:
-        from lcrc_dist.data.dataset import take_rows
-
-        if self._data is None:
-            raise InputError("the split has no samples, because the sweep has no [data] table")
-        return take_rows(getattr(self._data[0], attribute), np.asarray(self._data[part]))
+    X_train = _create_rows_property("X", "train")
+    X_validation = _create_rows_property("X", "validation")
+    X_test = _create_rows_property("X", "test")
+    y_train = _create_rows_property("y", "train")
+    y_validation = _create_rows_property("y", "validation")
+    y_test = _create_rows_property("y", "test")
+    sample_weight_train = _create_rows_property("sample_weight", "train")
+    sample_weight_validation = _create_rows_property("sample_weight", "validation")
+    sample_weight_test = _create_rows_property("sample_weight", "test")
 
 
-class FunctionTask(Task):
+class FunctionTask(DatasetTask):
     name = "function"
     maximize = True  # unused: a sweep of a function must state its direction
 
     def __init__(self, config: TaskConfig) -> None:
-        from lcrc_dist.data import DataTable, SplitsTable, load_dataset, make_repeats
-
         self.metric, self.seed = next(iter(config.metrics), DEFAULT_METRIC), config.seed
-        self.data: Dataset | None = None
-        splits = SplitsTable.parse(config.splits, "splits")
-        if not config.data:
-            if unused := splits.model_fields_set - {"count"}:
-                raise InputError(f"splits.{unused.pop()} requires a [data] table")
-            self.split_count, self.fingerprint, self.summary = config.splits.get("count", 1), "no data", {}
-            return
-        from lcrc_dist.data.fingerprint import compute_dataset_fingerprint
+        self._apply_sklearn_config = capture_sklearn_config()
+        self._has_data, self._has_splitter = bool(config.data), "kind" in config.splits
+        if self._has_data:
+            from lcrc_dist.data import load_dataset
 
-        table = DataTable.parse(config.data, "data")
-        self.data = load_dataset(table, config.base_directory)
-        self.protocol = make_repeats(self.data, table, splits, config.seed)
-        first = self.protocol[0]
-        self.repeat_count, self.split_count = len(self.protocol), len(first.splits)
-        self.sample_counts = SampleCounts(len(first.train), *map(len, first.splits[0]))
-        self.fingerprint = compute_dataset_fingerprint(
-            self.data, *(rows for repeat in self.protocol for rows in repeat.list_row_sets())
-        )
-        self.summary = {"training samples": len(first.train), "features": self.data.X.shape[1]}
-        self.notes, self.warnings = self.data.notes, self.data.warnings
+            self.partition_data(config, lambda table: load_dataset(table, config.base_directory))
+        elif unused := SplitsTable.parse(config.splits, "splits").model_fields_set - {"count"}:
+            raise InputError(f"splits.{unused.pop()} requires a [data] table")
+        else:
+            self.split_count, self.fingerprint, self.summary = config.splits.get("count", 1), "no data", {}
 
     def check(self, params: Params, cache: Cache) -> int:
-        from lcrc_dist.data.dataset import count_bytes
-
-        return 3 * int(count_bytes(self.data.X)) if self.data else 0
+        return 3 * int(count_bytes(self.data.X)) if self._has_data else 0
 
     def evaluate(self, params: Params, repeat: int, split_index: int, cache: Cache) -> SplitResult:
-        data = (self.data, *self.protocol[repeat].splits[split_index]) if self.data else None
-        seed = cache.get_or_compute("seed", lambda: self._derive_seed(repeat, split_index))
-        return self._call_function(
-            params, Split(split_index, repeat, seed, cache.with_namespace("user"), data)
-        )
+        rows = self.protocol[repeat].splits[split_index] if self._has_data else ()
+        return self._call_function(params, repeat, split_index, cache, rows)
 
     def refit(self, params: Params, repeat: int, cache: Cache) -> RefitResult:
         refit = RefitResult({})
-        for name, rows in self.protocol[repeat].tests.items() if self.data else ():
-            data = (self.data, self.protocol[repeat].train, rows) if self.data else None
-            split = Split(
-                None, repeat, self._derive_seed(repeat, self.split_count), cache.with_namespace(name), data
-            )
-            result = self._call_function(params, split)
-            refit.metrics["fit_seconds"] = result.metrics.pop("fit_seconds")
-            refit.tests[name] = result.metrics
+        for name, test in self.protocol[repeat].tests.items() if self._has_data else ():
+            rows = *self._split_training_rows(repeat), test
+            result = self._call_function(params, repeat, None, cache.with_namespace(name), rows)
+            refit.metrics["fit_seconds"] = result.metrics["fit_seconds"]
             prefix = "" if name == "test" else f"{name}."
             refit.arrays.update({f"{prefix}{key}": array for key, array in result.arrays.items()})
+            scores = {key: score for key, score in result.metrics.items() if key.startswith(_TEST_PREFIX)}
+            if (key := f"{_TEST_PREFIX}{self.metric}") in scores:
+                refit.tests[name] = {key.removeprefix(_TEST_PREFIX): score for key, score in scores.items()}
+            else:
+                warnings.warn(
+                    f"there is no test score. If split.X_test is not None, score on it and split.y_test, and "
+                    f"return a dict with the result as {key!r}",
+                    stacklevel=1,
+                )
         return refit
 
-    def _derive_seed(self, repeat: int, split_index: int) -> int:
-        return int(np.random.SeedSequence([self.seed, repeat, split_index]).generate_state(1)[0]) >> 1
+    def _split_training_rows(self, repeat_index: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the refit's training and validation rows. Only a user's splitter knows if order matters."""
+        repeat = self.protocol[repeat_index]
+        if self._has_splitter or not repeat.has_validation_data:
+            return repeat.splits[-1]
+        rng = np.random.default_rng([self.seed, repeat_index])
+        return next(make_inner_folds(self.data, repeat.train, self.split_keys, _REFIT_FOLD_COUNT, rng))
 
-    def _call_function(self, params: Params, split: Split) -> SplitResult:
-        kind, arguments = get_step_params(params, "model", self.seed)
-        function = split.cache.get_or_compute((FunctionTask, kind), ComponentSpec(kind).load)
-        started = time.perf_counter()
-        returned = function(arguments, split)
+    def _call_function(
+        self, params: Params, repeat: int, index: int | None, cache: Cache, rows: tuple[np.ndarray, ...]
+    ) -> SplitResult:
+        kind, seed_index = params["model.kind"], self.split_count if index is None else index
+        function, seed = cache.get_or_compute(
+            kind, lambda: (ComponentSpec(kind).load(), derive_seed(self.seed, repeat, seed_index))
+        )
+        parts = dict(zip(("train", "validation", "test"), rows, strict=False))
+        split = Split(index, repeat, seed, cache.with_namespace(kind), self.data if rows else None, parts)
+        with self._apply_sklearn_config():
+            arguments = build_arguments(params, "model", iterate_seeds(self.seed))
+            started = time.perf_counter()
+            returned = function(arguments, split)
         result = SplitResult({"fit_seconds": time.perf_counter() - started})
         for name, value in returned.items() if isinstance(returned, Mapping) else [(self.metric, returned)]:
-            if isinstance(value, Real):
-                result.metrics[str(name)] = float(value)
+            if isinstance(value, float) or not isinstance(returned, Mapping) or not np.ndim(value):
+                result.metrics[str(name)] = to_score(value, kind)
                 continue
-            array = np.array(value)
-            if array.ndim == 0 and array.dtype.kind in "biuf":
-                result.metrics[str(name)] = float(array)
-            elif array.ndim and array.dtype != object and isinstance(returned, Mapping):
-                result.arrays[str(name)] = array
-            else:
-                raise TypeError(
-                    f"{kind} must return a number or a dict of numbers and arrays; got {value!r:.60}"
-                )
+            array = value.astype(float).filled(np.nan) if np.ma.is_masked(value) else np.array(value)
+            if array.dtype == object:
+                raise TypeError(f"{kind} returned {name!r}, an array of Python objects: {value!r:.60}")
+            result.arrays[str(name)] = array
         return result

@@ -1,11 +1,16 @@
 """Several data sets as one task, so that they share one pool of workers."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from lcrc_dist.tasks.base import Params, RefitResult, SplitResult, Task
 from lcrc_dist.utils.cache import Cache
 
 DATASET_INDEX_PARAM = "data.index"  # in a job's parameters; absent for the first data set
+
+
+def create_job_params(params: Params, dataset_index: int) -> dict[str, Any]:
+    return {**params, DATASET_INDEX_PARAM: dataset_index} if dataset_index else dict(params)
 
 
 class TaskGroup(Task):

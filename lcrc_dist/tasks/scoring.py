@@ -1,154 +1,143 @@
-"""The metrics of supervised models: the recognition rate, and scikit-learn's scorers."""
+"""Scoring a fitted estimator, with scikit-learn's scorers or a user's."""
 
+import copy
 import functools
-import math
+import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import get_scorer, get_scorer_names
-from sklearn.utils import Tags, TargetTags
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, TargetTags, get_tags
 
-from lcrc_dist.data.dataset import TargetType
-from lcrc_dist.errors import InputError, format_error, suggest_name
+from lcrc_dist.errors import format_error
+from lcrc_dist.tasks.base import to_score
+from lcrc_dist.tasks.cached_pipeline import FittedPipeline, copy_samples
+from lcrc_dist.tasks.partition import SampleSet
+from lcrc_dist.utils.signatures import get_parameters
+from lcrc_dist.utils.sklearn_internals import PassthroughScorer, ResponseScorer
 
-RATE = "rate"
-_DEFAULT_METRICS = {"classes": RATE, "continuous": "r2"}
-_MAX_CHECKED_SAMPLES = 200
+type Scorer = Callable[..., Any]  # scorer(estimator, X, y), which returns a number or a dict of numbers
+
+_RESPONSE_METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 
 
 class Responses:
     """A proxy for a fitted model in a scorer. It computes each response on demand, at most once.
 
-    `call_method` returns the result of the model's method of that name. `classes` is None for a regressor.
+    `call_method` returns the result of the model's method of that name. A classifier that is given its
+    `classes` has `predict_proba` in any case.
+
+    Attributes
+    ----------
+    seconds : dict
+        The duration of each method that was called.
     """
 
-    def __init__(
-        self, model: Any, classes: np.ndarray | None, call_method: Callable[[str], np.ndarray]
-    ) -> None:
-        self.classes_ = classes
-        self._call_method = functools.cache(call_method)
-        # Scorers choose a response by the attributes that exist.
-        if classes is not None and hasattr(model, "decision_function"):
-            self.decision_function = self._create_method("decision_function")
-        if classes is not None:
-            self.predict_proba = self._create_method("predict_proba")
-        self.predict = self._create_method("predict")
+    def __init__(self, model: Any, call_method: Callable[[str], Any], classes: Any = None) -> None:
+        self.seconds: dict[str, float] = {}
+        self._model, self._call_method, self._is_classifier = model, call_method, classes is not None
+        self._responses: dict[str, Any] = {}
+        self.classes_ = getattr(model, "classes_", None) if classes is None else classes
+
+    def get_response(self, method: str) -> Any:
+        if method not in self._responses:
+            started = time.perf_counter()
+            self._responses[method] = self._call_method(method)
+            self.seconds[method] = time.perf_counter() - started
+        return copy.copy(self._responses[method])  # a scorer may negate it in place
 
     def binarize(self, positive_label: Any) -> Responses:
         """Return a binary classifier's responses with the class True for `positive_label`."""
-        is_reversed = self.classes_ is not None and self.classes_[0] == positive_label
+        is_reversed = self.classes_[0] == positive_label
 
         def call_method(method: str) -> np.ndarray:
-            response = self._call_method(method)
+            response = np.asarray(self.get_response(method))
             if method == "predict":
                 return np.asarray(response == positive_label)
             return (-response if response.ndim == 1 else response[:, ::-1]) if is_reversed else response
 
-        return Responses(self, np.array([False, True]), call_method)
+        return Responses(self._model, call_method, np.array([False, True]))
 
-    def __sklearn_tags__(self) -> Tags:
-        return Tags("regressor" if self.classes_ is None else "classifier", TargetTags(required=True))
+    def __getattr__(self, name: str) -> Callable[[Any], Any]:
+        # Scorers choose a response by the methods that exist.
+        if name not in _RESPONSE_METHODS:
+            raise AttributeError(name)
+        if not (name == "predict_proba" and self._is_classifier):
+            getattr(self._model, name)
 
-    def _create_method(self, name: str) -> Callable[[Any], np.ndarray]:
-        call_method = self._call_method
-
-        def method(_: Any) -> np.ndarray:
-            return call_method(name).copy()  # a scorer may negate it in place
+        def method(_: Any) -> Any:
+            return self.get_response(name)
 
         method.__name__ = name
         return method
 
-
-def check_metric_names(names: Sequence[str]) -> None:
-    known_names = [RATE, *get_scorer_names()]
-    for name in names:
-        if name not in known_names:
-            raise InputError(f"search.metric: unknown metric {name!r}. {suggest_name(name, known_names)}")
+    def __sklearn_tags__(self) -> Tags:
+        if isinstance(self._model, BaseEstimator) and not self._is_classifier:
+            return get_tags(self._model)
+        return Tags("regressor" if self.classes_ is None else "classifier", TargetTags(required=True))
 
 
-def resolve_metrics(names: Sequence[str], target_type: TargetType) -> list[str]:
-    """Return `names` followed by the default metric, without repetitions."""
-    if RATE in names and target_type == "continuous":
-        raise InputError(f'search.metric: {RATE!r} requires classes, but the target is continuous. Use "r2"')
-    return list(dict.fromkeys([*names, _DEFAULT_METRICS[target_type]]))
+def compute_rate(responses: Responses, X: Any, y: np.ndarray, sample_weight: Any = None) -> float:
+    """The scorer of the recognition rate. It is accuracy, without scikit-learn's costly validation."""
+    return float(np.average(np.ravel(responses.get_response("predict")) == y, weights=sample_weight))
 
 
-def resolve_positive_label(label: Any, y: np.ndarray, target_type: TargetType) -> Any:
-    """Return the class that `label` names, also as text, or None if `label` is None."""
-    if label is None:
-        return None
-    classes = np.unique(y).tolist() if target_type == "classes" else []
-    if len(classes) != 2:
-        raise InputError("search.positive_label requires a target with exactly two classes")
-    for candidate in classes:
-        if candidate == label or str(candidate) == str(label):
-            return candidate
-    raise InputError(
-        f"search.positive_label: {label!r} is not one of the classes {classes[0]!r} and {classes[1]!r}"
-    )
+def reads_responses(scorer: Scorer) -> bool:
+    return scorer is compute_rate or type(scorer) is ResponseScorer
 
 
-def compute_scores(
-    names: Sequence[str], responses: Responses, y_true: np.ndarray, positive_label: Any = None
+def accepts_sample_weight(scorer: Scorer) -> bool:
+    if isinstance(scorer, ResponseScorer | PassthroughScorer):
+        return bool(scorer._accept_sample_weight())
+    return "sample_weight" in get_parameters(scorer)
+
+
+def score_estimator(
+    fitted: FittedPipeline,
+    scorers: Mapping[str, Scorer],
+    samples: SampleSet,
+    responses: Responses,
+    error_score: float | str = np.nan,
+    positive_label: Any = None,
 ) -> dict[str, float]:
-    """Compute each metric. A failure of any but the first is a warning, and its score is omitted."""
-    if positive_label is not None:
-        responses, y_true = responses.binarize(positive_label), y_true == positive_label
-    scores = {names[0]: _compute_score(names[0], responses, y_true)}
-    for name in names[1:]:
+    """Return each score of `fitted`, whose `responses` are those to `samples`.
+
+    A scorer's exception is a warning, and gives `error_score`. It is raised if that is "raise", or if it is
+    NaN and the scorer is the first, which is optimized.
+    """
+
+    def call_scorer(scorer: Scorer, arguments: Mapping[str, Any]) -> Any:
+        y = [] if samples.y is None else [copy_samples(samples.y)]
+        if reads_responses(scorer):
+            if positive_label is None:
+                return scorer(responses, None, *y, **arguments)
+            return scorer(responses.binarize(positive_label), None, samples.y == positive_label, **arguments)
+        if type(scorer) is PassthroughScorer and fitted.name:  # as Pipeline.score does
+            X = copy_samples(fitted.stage.transform(samples.X, samples.key))
+            return fitted.model.score(X, *y or [None], **arguments)
+        return scorer(fitted.copy_estimator(), copy_samples(samples.X), *y, **arguments)
+
+    scores: dict[str, float] = {}
+    for index, (name, scorer) in enumerate(scorers.items()):
         try:
-            scores[name] = _compute_score(name, responses, y_true)
+            result = call_scorer(scorer, samples.score_params.get(name, {}))
         except Exception as error:  # a scorer or a user's model can raise any exception
+            if isinstance(error_score, str) or (index == 0 and np.isnan(error_score)):
+                raise
             warnings.warn(f"metric {name!r} failed: {format_error(error)}", stacklevel=2)
+            result = error_score
+        named = result if isinstance(result, Mapping) else {name: result}
+        scores |= {key: to_score(value, f"the scorer {key!r}") for key, value in named.items()}
     return scores
 
 
-def probe_metrics(names: Sequence[str], model: Any, y: np.ndarray, target_type: TargetType) -> set[str]:
-    """Try each metric on targets like `y`, and return the names of the methods of `model` that they call.
-
-    Raises InputError if a metric fails. The responses are synthetic, so that no model is fitted.
-    """
-    classes = np.unique(y) if target_type == "classes" else None
-    # Some regression metrics require positive values, so the sample includes the minimum.
-    y_true = np.append(
-        y[:: math.ceil(len(y) / _MAX_CHECKED_SAMPLES)], y.min() if classes is None else classes
-    )
-    called_methods = set()
-
-    def call_method(method: str) -> np.ndarray:
-        called_methods.add(method)
-        if classes is None:
-            return y_true + 0.1  # fractional, even if the target is a count
-        if method == "predict":
-            return y_true
-        is_vector = method == "decision_function" and len(classes) == 2
-        return np.full(len(y_true) if is_vector else (len(y_true), len(classes)), 1 / len(classes))
-
-    responses = Responses(model, classes, call_method)
-    for name in names:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                _compute_score(name, responses, y_true)
-        except (ValueError, TypeError, AttributeError) as error:
-            target = (
-                "a continuous target"
-                if classes is None
-                else f"{len(classes)} classes such as {classes.item(0)!r}"
-            )
-            variants = [each for each in (f"{name}_macro", f"{name}_ovr") if each in get_scorer_names()]
-            hint = f" Use {variants[0]!r}." if variants and classes is not None else ""
-            if classes is not None and len(classes) == 2:
-                hint = " Set search.positive_label." + hint.replace(" Use", " Or use")
-            raise InputError(
-                f"search.metric: {name!r} cannot score {type(model).__name__} on {target}.{hint} "
-                f"({format_error(error)})"
-            ) from None
-    return called_methods
+def create_responses(fitted: FittedPipeline, samples: SampleSet) -> Responses:
+    call_method = functools.partial(fitted.call_method, samples=samples)
+    return _get_responses_class(type(fitted.model).__name__)(fitted.model, call_method)
 
 
-def _compute_score(name: str, responses: Responses, y_true: np.ndarray) -> float:
-    if name == RATE:
-        return float(np.mean(responses.predict(None) == y_true))
-    return float(get_scorer(name)(responses, None, y_true))
+@functools.cache
+def _get_responses_class(name: str) -> type[Responses]:
+    return type(name, (Responses,), {})  # scikit-learn's errors name the estimator's class

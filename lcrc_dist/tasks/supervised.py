@@ -1,245 +1,182 @@
-"""Classification and regression: optional transformers, then a model, scored on held-out samples."""
+"""Classification and regression in a sweep file: optional steps, then a model, scored on held-out samples."""
 
 import functools
 import math
-import time
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from lcrc_dist.classifiers import CRC, LCRC, WCRC, ProCRC
 from lcrc_dist.classifiers.calibration import apply_calibration, compute_decision_scores, fit_calibration
-from lcrc_dist.data import Dataset, DataTable, SplitsTable, load_dataset
-from lcrc_dist.data.dataset import count_bytes, get_container
-from lcrc_dist.data.fingerprint import compute_dataset_fingerprint
+from lcrc_dist.data import Dataset, DataTable, load_dataset
+from lcrc_dist.data.dataset import count_bytes, get_container, take_rows
 from lcrc_dist.data.layout import build_layout
-from lcrc_dist.data.splits.diagnostics import describe_duplicates, list_split_warnings
-from lcrc_dist.data.splits.duplicates import find_duplicates, get_split_keys
-from lcrc_dist.data.splits.protocols import Repeat, partition_dataset
 from lcrc_dist.data.splits.units import make_inner_folds
-from lcrc_dist.errors import format_error
-from lcrc_dist.features.tabular import check_dense_size
+from lcrc_dist.errors import InputError, format_error
 from lcrc_dist.model_pipeline import ModelPipeline
-from lcrc_dist.tasks import pipeline, scoring
-from lcrc_dist.tasks.base import (
-    InfeasibleStudyError,
-    Params,
-    RefitResult,
-    SampleCounts,
-    SplitResult,
-    Task,
-    TaskConfig,
-    compute_fingerprint,
-)
+from lcrc_dist.tasks import metrics, step_checks
+from lcrc_dist.tasks.base import Params, RefitResult, SplitResult, TaskConfig, compute_fingerprint
+from lcrc_dist.tasks.cached_pipeline import FittedPipeline, fit_pipeline
+from lcrc_dist.tasks.estimator_spec import Estimator, FileSpec
 from lcrc_dist.tasks.fit_arrays import collect_fit_arrays, get_sample_weights
-from lcrc_dist.tasks.pipeline import Estimator, Stage, select_samples
+from lcrc_dist.tasks.partition import DatasetTask, SampleSet, capture_sklearn_config
+from lcrc_dist.tasks.scoring import Responses, accepts_sample_weight, score_estimator
 from lcrc_dist.utils.cache import Cache
-from lcrc_dist.utils.sample_matrix import get_density
 from lcrc_dist.utils.tracebacks import format_traceback
 
 _CALIBRATION_FOLDS = 5
 # A refit that scores no probabilities calibrates on validation splits, until it has this many samples.
 _MIN_CALIBRATION_SAMPLES = 200
 _MAX_CALIBRATION_SAMPLES = 2000  # per split
-_MAX_PROBE_SAMPLES = 1000
+
+type Calibration = tuple[float, float]
 
 
-class SupervisedTask(Task):
+class SupervisedTask(DatasetTask):
     steps = ("preprocess", "features", "model")
     maximize = True  # true for every scikit-learn scorer
 
     def __init__(self, config: TaskConfig) -> None:
-        scoring.check_metric_names(config.metrics)
-        table = DataTable.parse(config.data, "data")
-        splits = SplitsTable.parse(config.splits, "splits")
-        self.data = self._load_data(table, config)
-        self.name = "classification" if self.data.target_type == "classes" else "regression"
-        self.metrics = scoring.resolve_metrics(config.metrics, self.data.target_type)
-        self.metric, self.seed = self.metrics[0], config.seed
-        self._positive_label = scoring.resolve_positive_label(
-            config.positive_label, self.data.y, self.data.target_type
-        )
-        self._checked_models: set[type] = set()
-        self._duplicates = find_duplicates(self.data)
-        self._split_keys = get_split_keys(self._duplicates)
-        self.notes = [*self.data.notes, *describe_duplicates(self.data, self._duplicates)]
-
-        self._partition = functools.partial(
-            partition_dataset,
-            self.data,
-            table,
-            splits,
-            self.seed,
-            allow_singleton_classes=not config.has_search_space,
-        )
-        self._set_protocol(self._partition(self._split_keys))
+        for name in config.metrics:
+            metrics.load_scorer(name)
+        self.partition_data(config, functools.partial(self._load_data, config=config))
+        target_type = self.data.target_type
+        self.name = "classification" if target_type == "classes" else "regression"
+        names = metrics.resolve_metrics(config.metrics, target_type)
+        self.scorers = {name: metrics.load_scorer(name) for name in names}
+        self.metric, self.seed = names[0], config.seed
+        self._positive_label = metrics.resolve_positive_label(config.positive_label, self.data.y, target_type)
+        self._apply_sklearn_config = capture_sklearn_config()
+        for name, scorer in self.scorers.items() if self.data.sample_weight is not None else ():
+            if not accepts_sample_weight(scorer):
+                raise InputError(
+                    f"search.metric: {name!r} has no argument sample_weight for data.sample_weight"
+                )
 
     def _load_data(self, table: DataTable, config: TaskConfig, decode_images: bool = True) -> Dataset:
         # Ambiguous numbers are classes here: with a regressor, `check` then asks for data.target_type.
         return load_dataset(table, config.base_directory, "classes", decode_images=decode_images)
 
-    def __getstate__(self) -> dict[str, Any]:
-        # Workers do not partition, and the [data] table may hold a second copy of the samples.
-        return vars(self) | {"_partition": None, "_checked_models": set()}
-
-    def restore_splits(self, fingerprint: str) -> None:
-        # Format 1 split duplicates like any other samples.
-        if self._split_keys is None or fingerprint == self.fingerprint:
-            return
-        if self._compute_fingerprint(protocol := self._partition(None)) == fingerprint:
-            self.notes = self.data.notes
-            self._set_protocol(protocol)
-
-    def _set_protocol(self, protocol: list[Repeat]) -> None:
-        data, first = self.data, protocol[0]
-        self.protocol = protocol
-        self.repeat_count, self.split_count = len(protocol), len(first.splits)
-        self.fingerprint = self._compute_fingerprint(protocol)
-        self.sample_counts = SampleCounts(len(first.train), *map(len, first.splits[0]))
-        self.warnings = [*data.warnings, *list_split_warnings(data, protocol, self._duplicates)]
-        classes = self._get_classes(first.train)
-        self.summary = {
-            "training samples": len(first.train),
-            **({"features": data.X.shape[1]} if data.has_features else {}),
-            **({"target": "continuous"} if classes is None else {"classes": len(classes)}),
-            **({"image shape": list(data.image_shape)} if data.image_shape else {}),
-            "samples to fit in a split": len(first.splits[0][0]),
-            "samples to validate in a split": len(first.splits[0][1]),
-            **{f"samples in test set {name!r}": len(rows) for name, rows in first.tests.items()},
-        }
-
-    def _compute_fingerprint(self, protocol: list[Repeat]) -> str:
-        row_sets = [rows for repeat in protocol for rows in repeat.list_row_sets()]
-        return compute_dataset_fingerprint(self.data, *row_sets)
+    @property
+    def spec(self) -> FileSpec:
+        return FileSpec(self.seed, {"image_shape": self.data.image_shape, "order": self.data.image_order})
 
     def check(self, params: Params, cache: Cache) -> int:
         data, first = self.data, self.protocol[0]
-        transformers = self._build_steps(params)
-        for name, estimator in transformers.items():
-            pipeline.check_interface(name, estimator)
-        model = transformers.pop("model")
-        pipeline.check_target_type(model, data.target_type)
-        if type(model) not in self._checked_models:
-            self._probe_metrics(model, first.train)
-            self._checked_models.add(type(model))
+        pipeline = step_checks.build_checked_pipeline(self.spec, params, data)
+        cache.get_or_compute(params["model.kind"], lambda: self._probe_metrics(pipeline[-1], first.train))
         # The numerical rank varies between splits, so a projection close to it is fitted on every split.
-        for split_index, (train, validation) in enumerate(first.splits):
-            stage = Stage.from_rows(data, train, validation, cache.with_namespace(split_index))
-            dense_bytes = 0
-            for name, transformer in transformers.items():
-                pipeline.check_settings(name, transformer, *stage.train.shape)
-                with _report_infeasible(stage):
-                    dense_bytes += self._count_conversion_bytes(transformer, stage)
-                    stage = stage.apply_transformer(name, transformer)
-            if transformers.keys() <= {"preprocess"} or 2 * stage.train.shape[1] < min(
-                len(train), data.X.shape[1]
-            ):
+        for index, rows in enumerate(first.splits):
+            split_cache = cache.with_namespace(index)
+            feature_count, job_bytes = step_checks.check_steps(
+                self.spec, params, *self._select_split(*rows, split_cache), len(first.train), split_cache
+            )
+            has_projection = not pipeline.named_steps.keys() <= {"preprocess", "model"}
+            if not has_projection or 2 * feature_count < min(len(rows[0]), data.X.shape[1]):
                 break
-        shape = len(first.train), stage.train.shape[1]
-        # Users' models define these methods without `density`.
-        has_density = get_container(stage.train) == "sparse" and type(model) in (CRC, WCRC, LCRC, ProCRC)
-        options = {"density": get_density(stage.train)} if has_density else {}
-        pipeline.check_settings("model", model, shape[0], shape[1], **options)
-        with _report_infeasible(stage):
-            dense_bytes += self._count_conversion_bytes(model, stage)
-            if not stage.is_finite:
-                # Tags do not say which column types a model accepts, so only a fit shows it.
-                stage.cache.get_or_compute(
-                    f"probe {type(model)}", lambda: stage.subsample(_MAX_PROBE_SAMPLES).fit(model)[0]
-                )
-        model_bytes = model.memory_needed(*shape, **options) if hasattr(model, "memory_needed") else 0
-        return int(model_bytes + 3 * (count_bytes(data.X) * shape[0] / len(data.y) + dense_bytes))
-
-    def _probe_metrics(self, model: Estimator, rows: np.ndarray) -> set[str]:
-        y = self.data.y[rows] if self._positive_label is None else self.data.y[rows] == self._positive_label
-        return scoring.probe_metrics(self.metrics, model, y, self.data.target_type)
-
-    def _count_conversion_bytes(self, estimator: Estimator, stage: Stage) -> int:
-        """Return the size of the dense copy of sparse training data that `estimator` needs, if any."""
-        if get_container(stage.train) != "sparse" or not pipeline.needs_densifier(estimator, stage.train):
-            return 0
-        shape = len(self.protocol[0].train), stage.train.shape[1]
-        check_dense_size(*shape)
-        return 8 * shape[0] * shape[1]
+        return int(job_bytes + 3 * count_bytes(data.X) * len(first.train) / len(data.y))
 
     def evaluate(self, params: Params, repeat: int, split_index: int, cache: Cache) -> SplitResult:
-        train, validation = self.protocol[repeat].splits[split_index]
-        steps = self._build_steps(params)
-        stage = self._build_stage(steps, train, validation, cache)
-        started = time.perf_counter()
-        model, stage = stage.fit(steps["model"])
-        fitted = time.perf_counter()
-        predicted = stage.predict(model)
-        seconds = {"fit_seconds": fitted - started, "predict_seconds": time.perf_counter() - fitted}
-        classes = cache.get_or_compute("classes", lambda: self._get_classes(train))
+        rows, validation_rows = self.protocol[repeat].splits[split_index]
+        train, validation = self._select_split(rows, validation_rows, cache)
 
-        def call_method(method: str) -> np.ndarray:
-            if method == "predict":
-                return predicted
-            if hasattr(model, method):
-                return stage.call_method(model, method)
-            calibration = self._calibrate(params, train, self._make_inner_folds(train), cache)
-            scores = compute_decision_scores(model, call_method, np.unique(self.data.y[train]))
-            return apply_calibration(scores, *calibration)
+        def calibrate() -> Calibration:
+            return self._calibrate(params, rows, self._make_inner_folds(rows), cache)
 
-        responses = scoring.Responses(model, classes, call_method)
-        scores = scoring.compute_scores(
-            self.metrics, responses, self.data.y[validation], self._positive_label
-        )
-        weights = get_sample_weights(model, len(train))
-        return SplitResult(scores | seconds, {} if weights is None else {"index": train, "weight": weights})
+        with self._apply_sklearn_config():
+            fitted = self._fit_pipeline(params, train, cache)
+            classes = cache.get_or_compute("classes", lambda: self._get_classes(rows))
+            responses = _create_responses(fitted, validation, classes, calibrate)
+            fitted.stage.transform(validation.X, validation.key)  # not part of predict_seconds
+            responses.get_response("predict")
+            scores = self._score_estimator(fitted, validation, responses)
+        scores |= {"fit_seconds": fitted.model_seconds, "predict_seconds": responses.seconds["predict"]}
+        weights = get_sample_weights(fitted, len(rows))
+        return SplitResult(scores, {} if weights is None else {"index": rows, "weight": weights})
 
     def refit(self, params: Params, repeat: int, cache: Cache) -> RefitResult:
-        data, train = self.data, self.protocol[repeat].train
-        steps = self._build_steps(params)
-        stage = self._build_stage(steps, train, train[:1], cache)
-        started = time.perf_counter()
-        model, stage = stage.fit(steps["model"])
-        result = RefitResult({"fit_seconds": time.perf_counter() - started})
-        result.arrays.update(collect_fit_arrays(model, data, train))
+        with self._apply_sklearn_config():
+            return self._refit(params, repeat, cache)
 
-        fitted = ModelPipeline([*stage.fitted, *stage.get_pipeline_steps("model", model)])
-        fitted.layout_ = build_layout(data, train)
-        if (classes := self._get_classes(train)) is not None:
-            fitted.layout_["classes"] = classes
-            if not hasattr(model, "predict_proba"):
-                fitted.layout_["calibration"] = self._calibrate_refit(params, model, repeat, cache)
+    def _refit(self, params: Params, repeat: int, cache: Cache) -> RefitResult:
+        data, rows = self.data, self.protocol[repeat].train
+        fitted = self._fit_pipeline(params, cache.get_or_compute("train", lambda: self._select(rows)), cache)
+        result = RefitResult(
+            {"fit_seconds": fitted.model_seconds}, arrays=collect_fit_arrays(fitted, data, rows)
+        )
+        saved = ModelPipeline(fitted.steps)
+        saved.layout_ = build_layout(data, rows)
+        if (classes := self._get_classes(rows)) is not None:
+            saved.layout_["classes"] = classes
+            if not hasattr(fitted.model, "predict_proba"):
+                saved.layout_["calibration"] = self._calibrate_refit(params, fitted.model, repeat, cache)
         try:
-            result = replace(result, model=self._dump_model(fitted))
+            result = replace(result, model=self._dump_model(saved))
         except Exception as error:  # a user's estimator can have unserializable attributes
             result = replace(result, export_error=format_error(error))
+        target_key, prediction_key = ("target", "prediction") if classes is None else ("label", "predicted")
         try:
             for name, rows in self.protocol[repeat].tests.items():
-                self._score_test_set(fitted, name, rows, result)
+                test = self._select(rows)
+                responses = _create_responses(fitted, test, classes, lambda: saved.layout_["calibration"])
+                predicted = np.asarray(np.ravel(responses.get_response("predict")).tolist())
+                result.tests[name] = self._score_estimator(fitted, test, responses)
+                columns = {
+                    "index": rows,
+                    target_key: test.y,
+                    prediction_key: predicted,
+                    "source": data.sources[rows],
+                }
+                result.arrays.update({f"test.{name}.{key}": array for key, array in columns.items()})
         except Exception as error:  # the model is still returned
             return replace(result, error=format_error(error), traceback=format_traceback(error))
         return result
 
-    def _dump_model(self, fitted: ModelPipeline) -> bytes:
+    def _dump_model(self, saved: ModelPipeline) -> bytes:
         from lcrc_dist.saved_model import dump_model
 
-        return dump_model(fitted, fitted.layout_)
+        return dump_model(saved, saved.layout_)
 
-    def _score_test_set(
-        self, fitted: ModelPipeline, name: str, rows: np.ndarray, result: RefitResult
-    ) -> None:
-        """Add a test set's scores and predictions to `result`, using the pipeline that is saved."""
-        X, y, classes = select_samples(self.data.X, rows), self.data.y[rows], fitted.layout_.get("classes")
-        responses = scoring.Responses(fitted, classes, lambda method: fitted.call_method(method, X.copy()))
-        predicted = np.asarray(responses.predict(None).reshape(-1).tolist())
-        result.tests[name] = scoring.compute_scores(self.metrics, responses, y, self._positive_label)
-        target_key, prediction_key = ("target", "prediction") if classes is None else ("label", "predicted")
-        columns = {"index": rows, target_key: y, prediction_key: predicted, "source": self.data.sources[rows]}
-        for key, array in columns.items():
-            result.arrays[f"test.{name}.{key}"] = array
+    def _select(self, rows: np.ndarray, key: str | None = None) -> SampleSet:
+        """Return `rows`. A categorical column keeps no category that occurs only in other rows."""
+        X, y = take_rows(self.data.X, rows), self.data.y[rows]
+        if get_container(X) == "frame":
+            X = X.reset_index(drop=True)
+            for name in X.select_dtypes("category"):
+                X[name] = X[name].cat.remove_unused_categories()
+        if self.data.sample_weight is None:
+            return SampleSet(X, y, key)
+        weights = {"sample_weight": self.data.sample_weight[rows]}
+        return SampleSet(X, y, key, weights, dict.fromkeys(self.scorers, weights))
+
+    def _select_split(
+        self, train: np.ndarray, validation: np.ndarray, cache: Cache
+    ) -> tuple[SampleSet, SampleSet]:
+        return cache.get_or_compute(
+            "split", lambda: (self._select(train), self._select(validation, "validation"))
+        )
+
+    def _fit_pipeline(self, params: Params, train: SampleSet, cache: Cache) -> FittedPipeline:
+        pipeline = self.spec.build_estimator(params, self.restarts_seeds)
+        return fit_pipeline(pipeline, self.spec.group_params(params), train, cache, converts_input=True)
+
+    def _score_estimator(
+        self, fitted: FittedPipeline, samples: SampleSet, responses: Responses
+    ) -> dict[str, float]:
+        scores = score_estimator(
+            fitted, self.scorers, samples, responses, positive_label=self._positive_label
+        )
+        return {name: score for name, score in scores.items() if name == self.metric or not math.isnan(score)}
+
+    def _probe_metrics(self, model: Estimator, rows: np.ndarray) -> set[str]:
+        y = self.data.y[rows] if self._positive_label is None else self.data.y[rows] == self._positive_label
+        return metrics.probe_metrics(self.scorers, model, y, self.data.target_type)
 
     def _calibrate_refit(
         self, params: Params, model: Estimator, repeat_index: int, cache: Cache
-    ) -> tuple[float, float] | None:
+    ) -> Calibration | None:
         """Return the calibration of a refitted model, or None if it cannot be fitted."""
         repeat = self.protocol[repeat_index]
         if not repeat.has_validation_data:
@@ -257,51 +194,46 @@ class SupervisedTask(Task):
 
     def _make_inner_folds(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         rng = np.random.default_rng(self.seed)
-        return make_inner_folds(self.data, rows, self._split_keys, _CALIBRATION_FOLDS, rng)
+        return make_inner_folds(self.data, rows, self.split_keys, _CALIBRATION_FOLDS, rng)
 
     def _calibrate(
         self, params: Params, rows: np.ndarray, splits: Iterable[tuple[np.ndarray, np.ndarray]], cache: Cache
-    ) -> tuple[float, float]:
+    ) -> Calibration:
         """Fit a calibration to held-out scores. Every step is refitted in each of the `splits` of `rows`."""
-        classes, scores, labels = np.unique(self.data.y[rows]), [], []
-        for train, held_out in splits:
+        classes, scores, scored_rows = np.unique(self.data.y[rows]), [], []
+        for train_rows, held_out in splits:
             held_out = held_out[:: math.ceil(len(held_out) / _MAX_CALIBRATION_SAMPLES)]
-            steps = self._build_steps(params)
-            namespace = cache.with_namespace("calibration", compute_fingerprint(train, held_out))
-            stage = self._build_stage(steps, train, held_out, namespace)
-            model, stage = stage.fit(steps["model"])
-            scores.append(
-                compute_decision_scores(model, functools.partial(stage.call_method, model), classes)
-            )
-            labels.append(self.data.y[held_out])
-        return fit_calibration(np.concatenate(scores), np.concatenate(labels), classes)
+            fold_cache = cache.with_namespace("calibration", compute_fingerprint(train_rows, held_out))
+            train, validation = self._select_split(train_rows, held_out, fold_cache)
+            fitted = self._fit_pipeline(params, train, fold_cache)
+            call_method = functools.partial(fitted.call_method, samples=validation)
+            scores.append(compute_decision_scores(fitted.model, call_method, classes))
+            scored_rows.append(held_out)
+        rows, weights = np.concatenate(scored_rows), self.data.sample_weight
+        return fit_calibration(
+            np.concatenate(scores), self.data.y[rows], classes, None if weights is None else weights[rows]
+        )
 
     def _get_classes(self, rows: np.ndarray) -> np.ndarray | None:
         return np.unique(self.data.y[rows]) if self.data.target_type == "classes" else None
 
-    def _build_steps(self, params: Params) -> dict[str, Estimator]:
-        image_params = {"image_shape": self.data.image_shape, "order": self.data.image_order}
-        return pipeline.build_steps(params, image_params, self.seed)
 
-    def _build_stage(
-        self, steps: dict[str, Any], train: np.ndarray, queries: np.ndarray, cache: Cache
-    ) -> Stage:
-        stage = Stage.from_rows(self.data, train, queries, cache)
-        for name, transformer in steps.items():
-            if name != "model":
-                stage = stage.apply_transformer(name, transformer)
-        return stage
+def _create_responses(
+    fitted: FittedPipeline,
+    samples: SampleSet,
+    classes: np.ndarray | None,
+    calibrate: Callable[[], Calibration | None],
+) -> Responses:
+    """Return the model's responses. If it has no probabilities, they are its calibrated decision scores."""
 
+    def call_method(method: str) -> Any:
+        if method != "predict_proba" or hasattr(fitted.model, method):
+            return fitted.call_method(method, samples)
+        if classes is None or (calibration := calibrate()) is None:
+            raise AttributeError("the model has no probabilities")
+        return apply_calibration(
+            compute_decision_scores(fitted.model, responses.get_response, classes), *calibration
+        )
 
-@contextmanager
-def _report_infeasible(stage: Stage) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # a user's step can raise any exception
-        message = format_error(error)
-        if not stage.is_finite:
-            message = (
-                "a step failed on categorical, date or missing values. "
-                f'To encode them, add [preprocess] kind = "encode". Cause: {message}'
-            )
-        raise InfeasibleStudyError(message) from None
+    responses = Responses(fitted.model, call_method, classes)
+    return responses

@@ -1,9 +1,12 @@
 """Caches for intermediate results that several fits on one split have in common."""
 
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -26,10 +29,6 @@ class Cache(ABC):
     @abstractmethod
     def get_or_compute[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         """Return the value stored under `key`, calling `compute` if there is none."""
-
-    def __call__[T](self, key: Hashable, compute: Callable[[], T]) -> T:
-        """The form of `get_or_compute` that is documented for users' `fit_shared` methods."""
-        return self.get_or_compute(key, compute)
 
     def with_namespace(self, *namespace: Hashable) -> Cache:
         """Return a view of this cache whose keys cannot collide with those of another namespace."""
@@ -84,7 +83,7 @@ class LRUCache(Cache):
         previous_seconds, started = self.compute_seconds, time.perf_counter()
         value = compute()
         self.compute_seconds = previous_seconds + time.perf_counter() - started
-        size = _ENTRY_OVERHEAD_BYTES + _count_array_bytes(value, set())
+        size = _ENTRY_OVERHEAD_BYTES + _count_bytes(value, {})
         self._entries[key] = value, size
         self.total_bytes += size
         while self.total_bytes > self._budget_bytes and next(iter(self._entries)) not in self._pinned_keys:
@@ -92,16 +91,26 @@ class LRUCache(Cache):
         return value
 
 
-def _count_array_bytes(value: Any, visited_ids: set[int]) -> int:
-    if id(value) in visited_ids or isinstance(value, type):
+def _count_bytes(value: Any, visited: dict[int, Any]) -> int:
+    """Estimate the memory of `value` and of what it holds."""
+    if id(value) in visited or isinstance(value, type | FunctionType | ModuleType | Cache):
         return 0
-    visited_ids.add(id(value))
+    visited[id(value)] = value  # the reference prevents the reuse of its id
+    if hasattr(type(value), "iloc"):
+        return int(np.sum(value.memory_usage(deep=True)))
+    if hasattr(type(value), "estimated_size"):  # Polars
+        return int(value.estimated_size())
+    size = value.nbytes if hasattr(type(value), "nbytes") else sys.getsizeof(value)
+    children: Iterable[Any] = ()
     if isinstance(value, np.ndarray):
-        return value.nbytes
-    if isinstance(value, dict):
-        children = list(value.values())
-    elif isinstance(value, list | tuple):
-        children = list(value)
-    else:
-        children = list(getattr(value, "__dict__", {}).values())
-    return sum(_count_array_bytes(child, visited_ids) for child in children)
+        children = value.flat if value.dtype == object else ()
+    elif isinstance(value, dict):
+        children = [*value, *value.values()]
+    elif isinstance(value, list | tuple | set | frozenset):
+        children = value
+    elif hasattr(value, "__dict__"):
+        children = vars(value).values()
+    elif not isinstance(value, str | bytes | int | float):
+        with suppress(TypeError):  # a compiled object, such as a tree, shows its arrays only in its state
+            children = [value.__getstate__()]
+    return int(size) + sum(_count_bytes(child, visited) for child in children)

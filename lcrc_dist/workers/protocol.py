@@ -20,6 +20,7 @@ class EvaluateJob:
     number: int
     split_index: int
     params: Params
+    uses_cache: bool = True  # False if it must compute everything again
 
     @property
     def key(self) -> Hashable:

@@ -55,7 +55,8 @@ class JobRunner:
     def _call_task(self, job: Job) -> SplitResult | RefitResult:
         if isinstance(job, RefitJob):
             return self._task.refit(job.params, job.repeat, self.cache.with_namespace(job.repeat, None))
-        cache = self.cache.with_namespace(job.repeat, job.split_index)
+        root = self.cache if job.uses_cache else LRUCache(self._limits.cache_bytes)
+        cache = root.with_namespace(job.repeat, job.split_index)
         return self._task.evaluate(job.params, job.repeat, job.split_index, cache)
 
 

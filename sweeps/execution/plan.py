@@ -4,8 +4,7 @@ import math
 import platform
 import time
 import uuid
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from importlib import metadata
@@ -15,7 +14,7 @@ from pkgutil import resolve_name
 import lcrc_dist
 from lcrc_dist.errors import InputError
 from lcrc_dist.search_space import Choices, drop_inactive
-from lcrc_dist.tasks.base import InfeasibleStudyError, Task, TaskConfig
+from lcrc_dist.tasks.base import TIMING_METRICS, InfeasibleStudyError, Params, Task, TaskConfig
 from lcrc_dist.tasks.group import TaskGroup
 from lcrc_dist.tasks.registry import (
     EMBEDDING_KIND,
@@ -26,7 +25,8 @@ from lcrc_dist.tasks.registry import (
 )
 from lcrc_dist.tasks.user_modules import UserModules, import_user_modules
 from lcrc_dist.utils.batch_mapper import BatchMapper
-from lcrc_dist.utils.cache import Cache, LRUCache
+from lcrc_dist.utils.cache import LRUCache
+from lcrc_dist.utils.thread_warnings import ignore_warnings
 from sweeps.config.datasets import DatasetConfig, list_datasets
 from sweeps.config.schema import SearchConfig, SweepConfig, to_json_value
 from sweeps.config.steps import find_import_paths
@@ -36,7 +36,6 @@ from sweeps.search.history import SearchSettings
 from tracking.storage.schema import DatasetInfo, Manifest, Objective, Study
 
 _RECORDED_LIBRARIES = ("numpy", "scipy", "scikit-learn", "optuna", "ray", "mlflow")
-_TIMING_METRICS = ("fit_seconds", "predict_seconds")  # every job measures them
 _JOBS_PER_PRUNABLE_TRIAL = 1.5  # on average, since most such trials run one split at a time
 # No trial starts until the oldest one in flight ends, and with a pruner that one runs its splits in stages.
 _HEADROOM, _PRUNING_HEADROOM = 2, 6
@@ -51,7 +50,6 @@ class Plan:
     studies: list[Study]
     skipped: dict[str, str] = field(default_factory=dict)  # the reason, by study id
     job_bytes: int = 0  # the largest memory estimate of any study
-    user_modules: UserModules = field(default_factory=UserModules)
     create_task: Callable[[DatasetConfig], Task] | None = None
 
     @property
@@ -99,6 +97,7 @@ class Plan:
             notes=list(task.notes),
             warnings=list(task.warnings),
             source=self.datasets[index].source,
+            layout_fingerprint=task.layout_fingerprint,
         )
 
     def create_manifest(self) -> Manifest:
@@ -113,11 +112,7 @@ class Plan:
             studies=self.studies,
             skipped=self.skipped,
             versions=_get_versions(),
-            code_fingerprints={
-                module: fingerprint
-                for closure in self.user_modules.fingerprints.values()
-                for module, fingerprint in closure.items()
-            },
+            restarts_seeds=False,
         )
 
     def _count_open_jobs(self, window: float, min_jobs: float = math.inf) -> float:
@@ -133,8 +128,14 @@ class Plan:
 def import_user_code(config: SweepConfig, base_directory: Path) -> AbstractContextManager[UserModules]:
     list_kinds(config)
     components = [each for each in (config.search.sampler, config.search.pruner) if isinstance(each, str)]
-    paths = find_import_paths([*config.step_tables.values(), {"kind": components}])
-    return import_user_modules(paths, base_directory)
+    paths = find_import_paths([*config.step_tables.values(), config.splits, {"kind": components}])
+    # A function's metric may have any name, so a colon need not mean an import path.
+    return import_user_modules(paths, base_directory, [name for name in _list_metrics(config) if ":" in name])
+
+
+def _list_metrics(config: SweepConfig) -> list[str]:
+    names = dict.fromkeys([*config.search.objectives, *config.search.metric])
+    return [name for name in names if name not in TIMING_METRICS]
 
 
 def get_task_path(config: SweepConfig) -> str:
@@ -164,13 +165,13 @@ def make_plan(
     if task_path != FUNCTION_TASK and "data" not in config.model_fields_set:
         raise InputError("data: this key is required")
     studies, datasets = list_studies(config), list_datasets(config.data_tables)
-    metrics = [name for name in (*search.objectives, *search.metric) if name not in _TIMING_METRICS]
+    user_modules = user_modules or UserModules()
 
     def create_task(dataset: DatasetConfig) -> Task:
         task_config = TaskConfig(
             dataset.table,
             config.splits,
-            list(dict.fromkeys(metrics)),
+            _list_metrics(config),
             config.seed,
             base_directory,
             has_search_space=any(study.space for study in studies),
@@ -188,40 +189,35 @@ def make_plan(
         raise InputError(
             "data: some data sets have classes and others a continuous target. Sweep them separately"
         )
-    objectives = _resolve_objectives(search, tasks[0], has_known_direction=task_path != FUNCTION_TASK)
+    has_known_direction = task_path != FUNCTION_TASK and ":" not in tasks[0].metric
+    objectives = _resolve_objectives(search, tasks[0], has_known_direction)
     settings = create_search_settings(search, objectives, config.seed)
 
     cache = LRUCache(config.resources.cache_gb * 1e9)
-    skipped, job_bytes = {}, 0
+    feasible, skipped, job_bytes = [], {}, 0
     for study in studies:
         cache.start_job()
+        task, task_cache = tasks[study.dataset_index], cache.with_namespace(study.dataset_index)
+        ranges = {name: distribution.to_config() for name, distribution in study.space.items()}
+        paths = [*find_import_paths(study.fixed | ranges), *_list_metrics(config)]
+        fingerprints = user_modules.merge_fingerprints(paths)
         try:
-            estimate = _check_study(
-                tasks[study.dataset_index], study, cache.with_namespace(study.dataset_index)
-            )
-            job_bytes = max(job_bytes, estimate)
+            for params in _iterate_bounds(study):
+                with ignore_warnings():  # the trials raise them again
+                    job_bytes = max(job_bytes, task.check(params, task_cache))
+                fingerprints |= task.get_fingerprints(params)
+            feasible.append(replace(study, code_fingerprints=fingerprints))
         except InfeasibleStudyError as error:
             skipped[study.id] = str(error)
-    if len(skipped) == len(studies):
+    if not feasible:
         raise InputError(f"{studies[0].id}: {skipped[studies[0].id]}")
-    studies = [study for study in studies if study.id not in skipped]
-    return Plan(
-        config,
-        settings,
-        datasets,
-        tasks,
-        studies,
-        skipped,
-        job_bytes,
-        user_modules or UserModules(),
-        create_task,
-    )
+    return Plan(config, settings, datasets, tasks, feasible, skipped, job_bytes, create_task)
 
 
 def _resolve_objectives(search: SearchConfig, task: Task, has_known_direction: bool) -> list[Objective]:
     if search.objectives:
         return [Objective(metric, direction == "maximize") for metric, direction in search.objectives.items()]
-    if search.metric and search.metric[0] in _TIMING_METRICS:
+    if search.metric and search.metric[0] in TIMING_METRICS:
         return [Objective(search.metric[0], search.direction == "maximize")]
     maximize = task.maximize if search.direction is None else search.direction == "maximize"
     if has_known_direction and maximize != task.maximize:
@@ -232,20 +228,14 @@ def _resolve_objectives(search: SearchConfig, task: Task, has_known_direction: b
     return [Objective(task.metric, maximize)]
 
 
-def _check_study(task: Task, study: Study, cache: Cache) -> int:
-    """Check the lower and the upper bounds of the study's ranges, and return a job's memory in bytes."""
-    estimates = []
+def _iterate_bounds(study: Study) -> Iterator[Params]:
+    """Yield the study's parameters at the lower and the upper bounds of its ranges."""
     for position in (0.0, 1.0) if study.space else (0.0,):
         params = {name: distribution.get_value_at(position) for name, distribution in study.space.items()}
         # Also the bounds of each conditional parameter, with its conditions met.
-        conditions = [{}, *(each.when for each in study.space.values() if each.when)]
-        for when in conditions:
+        for when in [{}, *(each.when for each in study.space.values() if each.when)]:
             parents = {name: Choices(values).get_value_at(position) for name, values in when.items()}
-            with warnings.catch_warnings(action="ignore"):  # the trials raise them again
-                estimates.append(
-                    task.check(study.fixed | drop_inactive(study.space, params | parents), cache)
-                )
-    return max(estimates)
+            yield study.fixed | drop_inactive(study.space, params | parents)
 
 
 def _get_versions() -> dict[str, str]:

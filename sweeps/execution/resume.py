@@ -9,6 +9,7 @@ from typing import Any
 
 from lcrc_dist.errors import InputError
 from sweeps.execution.plan import Plan
+from sweeps.execution.replay import Replayer
 from sweeps.execution.revisions import diff_values, revise_studies
 from tracking.storage.files import JOURNAL_FILE
 from tracking.storage.reader import MissingManifestError, SweepStorage
@@ -19,7 +20,7 @@ log = logging.getLogger("lcrc")
 _MAX_LISTED_DIFFERENCES = 3
 
 
-def resolve_manifest(directory: Path, plan: Plan, restart: bool) -> Manifest:
+def resolve_manifest(directory: Path, plan: Plan, restart: bool, replayer: Replayer) -> Manifest:
     """Return the manifest to run under: the stored one, its next revision, or that of a new sweep."""
     try:
         storage = SweepStorage(directory)
@@ -42,14 +43,23 @@ def resolve_manifest(directory: Path, plan: Plan, restart: bool) -> Manifest:
             f"{directory} holds a different sweep: {_join_differences(differences)}. "
             "Undo the change, or run under another name (--set name=NEW) or --out"
         )
+    for task in plan.tasks:
+        task.restarts_seeds = old.restarts_seeds
     studies, obsolete = revise_studies(storage, plan, old_dataset_indices)
+    if restart or not obsolete:
+        kept = [study for study in studies if study.first_revision <= old.revision]
+        stale = replayer.find_stale_studies(storage, kept)
+        obsolete += dict.fromkeys(stale.values())
+        for index, study in enumerate(studies):
+            if study.id in stale:
+                studies[index] = replace(plan.studies[index], id=study.id, first_revision=old.revision + 1)
     if obsolete and not restart:
         raise InputError(
             f"the results in {directory} no longer apply: {_join_differences(obsolete)}. Undo the change, or "
             "pass --restart (in Python, restart=True) to archive those results and rerun the studies"
         )
     _warn_about_versions(old, new)
-    revised = replace(new, id=old.id, created=old.created, studies=studies)
+    revised = replace(new, id=old.id, created=old.created, studies=studies, restarts_seeds=old.restarts_seeds)
     if replace(revised, revision=old.revision, revised=old.revised) == old:
         return old
     return replace(revised, revision=old.revision + 1, revised=time.time())
@@ -67,7 +77,11 @@ def _match_datasets(old: Manifest, plan: Plan) -> dict[int, int]:
     matches: dict[int, int] = {}
     for index, task in enumerate(plan.tasks):
         for old_index, stored in enumerate(old.datasets):
-            is_candidate = old_index not in matches.values() and stored.repeat_count <= task.repeat_count
+            is_candidate = (
+                old_index not in matches.values()
+                and stored.repeat_count <= task.repeat_count
+                and stored.layout_fingerprint in ("", task.layout_fingerprint)
+            )
             if is_candidate and _get_data_settings(stored) == _get_data_settings(
                 plan.describe_dataset(index)
             ):
@@ -106,6 +120,8 @@ def _find_differences(old: Manifest, new: Manifest, old_dataset_indices: dict[in
             yield f"data set {stored.name} was removed"
         else:
             changes = list(diff_values(*(_flatten_table(each.config, "data.") for each in (stored, current))))
+            if not changes and stored.fingerprint == current.fingerprint:
+                changes = ["the data changed (its column names, types or nesting)"]
             yield from changes or [
                 f"the data changed (fingerprint {stored.fingerprint}, now {current.fingerprint})"
             ]

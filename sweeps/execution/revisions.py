@@ -11,7 +11,6 @@ from typing import Any
 from lcrc_dist.search_space import SearchSpace, is_in_space, iterate_points, to_params_key
 from lcrc_dist.tasks.registry import get_component_spec
 from sweeps.config.schema import SearchConfig
-from sweeps.config.steps import find_import_paths
 from sweeps.config.studies import get_grid_axes, list_enqueued, make_unique
 from sweeps.config.values import to_comparison_key
 from sweeps.execution.plan import Plan
@@ -39,10 +38,9 @@ def revise_studies(
     for index, new in enumerate(plan.studies):
         if (old := matches.get(index)) is None:
             studies.append(replace(new, id=next(new_ids), first_revision=revision))
-        elif edited := _find_edited_code(storage, plan, old):
+        elif edits := _describe_edits(_get_stored_fingerprints(storage, old), new):
             studies.append(replace(new, id=old.id, first_revision=revision))
-            if _has_results(storage, old):
-                obsolete.append(f"the code of {', '.join(edited)} has changed (study {old.id})")
+            obsolete += edits if _has_results(storage, old) else []
         else:
             studies.append(_continue_study(storage, old, new, plan.config.search))
     planned = {study.id: study for study in plan.studies}
@@ -112,17 +110,22 @@ def _is_default(table_key: str, kind: str, parameter: str, value: Any) -> bool:
     return is_comparable and to_comparison_key(defaults[parameter]) == to_comparison_key(value)
 
 
-def _find_edited_code(storage: SweepStorage, plan: Plan, study: Study) -> list[str]:
-    stored = storage.manifest.code_fingerprints
-    ranges = {name: distribution.to_config() for name, distribution in study.space.items()}
-    return sorted(
-        {
-            module
-            for import_path in find_import_paths(study.fixed | ranges)
-            for module, fingerprint in plan.user_modules.fingerprints.get(import_path, {}).items()
-            if stored.get(module, fingerprint) != fingerprint
-        }
-    )
+def _get_stored_fingerprints(storage: SweepStorage, study: Study) -> dict[str, str]:
+    if study.code_fingerprints is not None:
+        return study.code_fingerprints
+    # Release 0.2.0 stored them per revision. Those of objects, named MODULE:NAME, had another definition.
+    revisions = (each for each in reversed(storage.revisions) if each.revision >= study.first_revision)
+    return {
+        key: value for each in revisions for key, value in each.code_fingerprints.items() if ":" not in key
+    }
+
+
+def _describe_edits(stored: dict[str, str], study: Study) -> list[str]:
+    return [
+        f"{'the code of ' * (' ' not in key)}{key} has changed (was {stored[key]}, now {fingerprint})"
+        for key, fingerprint in (study.code_fingerprints or {}).items()
+        if stored.get(key, fingerprint) != fingerprint
+    ]
 
 
 def _continue_study(storage: SweepStorage, old: Study, new: Study, search: SearchConfig) -> Study:
@@ -154,6 +157,8 @@ def _continue_study(storage: SweepStorage, old: Study, new: Study, search: Searc
         trial_count=trial_count,
         dataset_index=new.dataset_index,
         label=new.label,
+        # Those of a removed choice are kept, since its trials return with it.
+        code_fingerprints=_get_stored_fingerprints(storage, old) | (new.code_fingerprints or {}),
         space_revision=old.space_revision if is_same_space else storage.manifest.revision + 1,
     )
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from sweeps.execution.driver import Driver
 from sweeps.execution.plan import Plan, get_task_path, import_user_code, make_plan
 from sweeps.execution.progress import ProgressDisplay
 from sweeps.execution.repair import find_trials_to_rerun, must_rerun_refit
+from sweeps.execution.replay import Replayer
 from sweeps.execution.resume import resolve_manifest
 from sweeps.execution.signals import SignalHandler
 from sweeps.execution.worker_log import append_worker_output
@@ -79,8 +80,12 @@ def execute_sweep(
     prepare_sweep: Callable[[ExitStack, bool], tuple[Plan, Executor]],
     options: RunOptions,
     start_time: float,
+    on_search_end: Callable[[JournalWriter], None] | None = None,
 ) -> tuple[SweepStorage, ExportResult | None]:
-    """Run the plan that `prepare_sweep` returns. It gets a cleanup stack, and whether the sweep is new."""
+    """Run the plan that `prepare_sweep` returns. It gets a cleanup stack, and whether the sweep is new.
+
+    `on_search_end` is called after the workers have stopped, and can still add to the journal.
+    """
     directory = get_sweep_directory(config, output_directory)
     with SignalHandler() as signals, ExitStack() as stack:
         # The exporter and the workers start first, so that their imports overlap with the driver's.
@@ -89,15 +94,27 @@ def execute_sweep(
             stack.callback(exporter.cancel)
         plan, executor = prepare_sweep(stack, not is_sweep_directory(directory))
         stack.enter_context(lock_sweep_directory(directory))
+        limits = WorkerLimits(
+            config.resources.cpus,
+            config.resources.cache_gb * 1e9,
+            config.search.trial_timeout,
+            deadline=config.search.timeout and start_time + config.search.timeout,
+        )
+        load_task = cache(lambda: executor.load_task(plan.task, limits, plan.max_open_jobs, plan.job_bytes))
         status = SweepStatus.FAILED
         try:
-            manifest = resolve_manifest(directory, plan, options.restart)
+            manifest = resolve_manifest(
+                directory, plan, options.restart, Replayer(executor, load_task, limits)
+            )
             with closing(JournalWriter(directory, manifest, config.tracking.weights_mb * 1e6)) as writer:
                 writer.set_status(SweepStatus.RUNNING)
                 try:
                     if exporter:
                         exporter.begin()
-                    status = _run_search(plan, writer, executor, signals, options, start_time)
+                    status = _run_search(plan, writer, executor, load_task, signals, options, start_time)
+                    if on_search_end:
+                        executor.close()
+                        on_search_end(writer)
                 finally:
                     with signals.defer_signals():
                         status = SweepStatus.INTERRUPTED if signals.received_signal else status
@@ -162,6 +179,7 @@ def _run_search(
     plan: Plan,
     writer: JournalWriter,
     executor: Executor,
+    load_task: Callable[[], int],
     signals: SignalHandler,
     options: RunOptions,
     start_time: float,
@@ -179,14 +197,7 @@ def _run_search(
         for state in writer.states.values()
     ]
     if not all(controller.is_finished for controller in controllers):
-        limits = WorkerLimits(
-            config.resources.cpus,
-            config.resources.cache_gb * 1e9,
-            config.search.trial_timeout,
-            deadline=config.search.timeout and start_time + config.search.timeout,
-        )
-        worker_capacity = executor.load_task(plan.task, limits, plan.max_open_jobs, plan.job_bytes)
-        log.info("%s", messages.format_worker_advice(plan, worker_capacity))
+        log.info("%s", messages.format_worker_advice(plan, load_task()))
         with ProgressDisplay(writer) as progress:
 
             def on_progress() -> None:

@@ -1,22 +1,28 @@
 """Running an `EstimatorTask` on the sweep engine."""
 
+import itertools
+import math
 import tempfile
 import time
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from joblib import cpu_count
+from sklearn import get_config
 
 from lcrc_dist.errors import InputError
-from lcrc_dist.search_space import Distribution
-from lcrc_dist.tasks.estimator import EstimatorTask
-from lcrc_dist.tasks.fingerprints import fingerprint_value
+from lcrc_dist.search_space import Choices, Distribution, to_value_key
+from lcrc_dist.tasks.estimator import JOB_INDEX_PARAM, EstimatorTask
+from lcrc_dist.tasks.fingerprints import fingerprint_object, name_object
 from lcrc_dist.tasks.user_modules import UserModules, describe_live_objects
+from lcrc_dist.values import OBJECT_TAG
 from lcrc_dist.workers.auto import AutoExecutor
-from lcrc_dist.workers.protocol import Executor
+from lcrc_dist.workers.protocol import EvaluateJob, Executor, Job
 from lcrc_dist.workers.ray_backend.executor import has_idle_local_ray
 from sweeps.config.datasets import DatasetConfig
 from sweeps.config.schema import SweepConfig
@@ -33,11 +39,12 @@ from sweeps.execution.runner import (
 )
 from sweeps.search.factory import create_search_settings
 from sweeps.search_cv.spaces import describe_object, list_custom_params
-from tracking.storage.reader import SweepStorage
 from tracking.storage.schema import Objective, Study
+from tracking.storage.writer import JournalWriter
 
 EXECUTORS = ("auto", "ray", "inline")
 _COLD_START_SECONDS, _WARM_START_SECONDS = 4.0, 0.5  # of a local Ray
+_DISPLAY_SETTINGS = ("display", "print_changed_only")  # of scikit-learn
 
 
 def run_estimator_sweep(
@@ -47,56 +54,101 @@ def run_estimator_sweep(
     output_directory: str | Path | None,
     options: RunOptions,
     is_verbose: bool,
-) -> SweepStorage:
-    """`tables` has the sweep file's name, seed, [search], [tracking] and [resources]."""
+    on_search_start: Callable[[int | None], None],
+    on_search_end: Callable[[JournalWriter], None],
+) -> None:
+    """`tables` has the sweep file's name, seed, [search], [tracking] and [resources].
+
+    `on_search_start` gets the number of jobs, or None if it is not known in advance.
+    """
     start_time = time.monotonic()
     if options.executor not in EXECUTORS:
         raise InputError(f"executor must be one of {', '.join(EXECUTORS)}; got {options.executor!r}")
-    config = SweepConfig.parse(tables | {"model": {"kind": _get_import_path(task)}})
-    name = type(task.estimator).__name__
-    fixed: dict[str, Any] = {
-        "estimator.kind": _get_import_path(task),
-        "estimator.scoring": list(map(describe_object, task.scorers.values())),
-    }
-    fixed |= {f"estimator.{name}": value for name, value in list_custom_params(task.estimator).items()}
-    fixed |= {"estimator.return_train_score": True} if task.return_train_score else {}
+    estimator_type, samples = type(task.spec.estimator), task.samples
+    kind = f"{estimator_type.__module__}:{estimator_type.__qualname__}"
+    config = SweepConfig.parse(tables | {"model": {"kind": kind}})
+    fixed = {f"estimator.{name}": value for name, value in {"kind": kind, **_list_settings(task)}.items()}
     studies = [
         Study(study_id, fixed, space, get_trial_count(space, config.search))
-        for study_id, space in zip(make_unique([name] * len(spaces)), spaces, strict=True)
+        for study_id, space in zip(make_unique([estimator_type.__name__] * len(spaces)), spaces, strict=True)
     ]
-    settings = create_search_settings(config.search, [Objective(task.metric, maximize=True)], config.seed)
-    plan = Plan(config, settings, [DatasetConfig("", {})], [task], studies)
+    settings = {key: value for key, value in get_config().items() if key not in _DISPLAY_SETTINGS}
+    common = {kind: [task.spec.estimator, task.scorers], "the configuration of scikit-learn": settings}
+    choices = [dict(_iterate_object_choices(task, space)) for space in spaces]
+    describe_code = cache(lambda: describe_live_objects(dict(ChainMap(common, *choices))))
     if output_directory is not None:
-        task.fingerprint = fingerprint_value([task.X, task.y, task.splits, task.fit_params])
-        plan = replace(plan, user_modules=_describe_code(task))
+        task.fingerprint = name_object([samples.X, samples.y, task.splits, samples.fit_params])
+        task.layout_fingerprint = fingerprint_object(list(vars(samples).values()))[0]
+        studies = [
+            replace(study, code_fingerprints=describe_code().merge_fingerprints([*common, *each]))
+            for study, each in zip(studies, choices, strict=True)
+        ]
+    search = create_search_settings(config.search, [Objective(task.metric, maximize=True)], config.seed)
+    plan = Plan(config, search, [DatasetConfig("", {})], [task], studies)
+
+    is_count_known = output_directory is None and not (search.create_pruner or search.early_stopping_trials)
+    on_search_start(
+        sum(study.trial_count for study in studies) * task.split_count if is_count_known else None
+    )
 
     def prepare_sweep(stack: ExitStack, is_new: bool) -> tuple[Plan, Executor]:
         directory = get_sweep_directory(config, output_directory or "")
-        return plan, stack.enter_context(closing(_create_executor(plan, task, options, directory)))
+        executor: Any = stack.enter_context(
+            closing(_create_executor(plan, describe_code, options, directory))
+        )
+        return plan, _IndexingExecutor(executor, plan) if task.callbacks else executor
 
     with log_to_stderr(quiet=not is_verbose), ExitStack() as stack:
         if output_directory is None:
             output_directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="lcrc-"))
-        storage, export_result = execute_sweep(config, output_directory, prepare_sweep, options, start_time)
+        _, export_result = execute_sweep(
+            config, output_directory, prepare_sweep, options, start_time, on_search_end
+        )
         log_export_result(export_result)
-    return storage
 
 
-def _get_import_path(task: EstimatorTask) -> str:
-    return f"{type(task.estimator).__module__}:{type(task.estimator).__qualname__}"
+def _list_settings(task: EstimatorTask) -> dict[str, Any]:
+    settings: dict[str, Any] = {"scoring": list(map(describe_object, task.scorers.values()))}
+    settings |= list_custom_params(task.spec.estimator)
+    if task.return_train_score:
+        settings["return_train_score"] = True
+    if not (isinstance(task.error_score, str) or math.isnan(task.error_score)):
+        settings["error_score"] = float(task.error_score)
+    return settings
 
 
-def _describe_code(task: EstimatorTask) -> UserModules:
-    """The values of searched parameters are left out of the fingerprint, so that an edit may add some."""
-    return describe_live_objects(
-        _get_import_path(task), [task.estimator, task.scorers], task.decoder.objects.values()
-    )
+def _iterate_object_choices(task: EstimatorTask, space: dict[str, Distribution]) -> Iterator[tuple[str, Any]]:
+    for name, distribution in space.items():
+        for choice in distribution.choices if isinstance(distribution, Choices) else ():
+            if isinstance(choice, dict):
+                key = f"choice {choice['fingerprint']} of {name}, {choice[OBJECT_TAG]},"
+                yield key, task.spec.objects[name][to_value_key(choice)]
 
 
-def _create_executor(plan: Plan, task: EstimatorTask, options: RunOptions, directory: Path) -> Executor:
+class _IndexingExecutor:
+    """Gives each job its index in the search, which callbacks get as their task id."""
+
+    def __init__(self, executor: Executor, plan: Plan) -> None:
+        self._executor, self._split_count = executor, plan.task.split_count
+        offsets = itertools.accumulate((study.trial_count for study in plan.studies), initial=0)
+        self._offsets = dict(zip((study.id for study in plan.studies), offsets, strict=False))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._executor, name)
+
+    def submit(self, job: Job) -> None:
+        if isinstance(job, EvaluateJob) and job.uses_cache:  # a replay is no part of the search
+            index = (self._offsets.get(job.study, 0) + job.number) * self._split_count + job.split_index
+            job = replace(job, params={**job.params, JOB_INDEX_PARAM: index})
+        self._executor.submit(job)
+
+
+def _create_executor(
+    plan: Plan, describe_code: Callable[[], UserModules], options: RunOptions, directory: Path
+) -> Executor:
     def create_ray_executor() -> Executor:
         ray_options = replace(options, executor="ray", keep_alive=True)
-        return create_executor(ray_options, plan.config, _describe_code(task), directory)
+        return create_executor(ray_options, plan.config, describe_code(), directory)
 
     if options.executor == "inline":
         return create_executor(options, plan.config, UserModules(), directory)
@@ -106,7 +158,7 @@ def _create_executor(plan: Plan, task: EstimatorTask, options: RunOptions, direc
         or plan.config.search.trial_timeout
     ):
         return create_ray_executor()
-    job_count = sum(study.trial_count for study in plan.studies) * task.split_count
+    job_count = sum(study.trial_count for study in plan.studies) * plan.task.split_count
     core_count = plan.config.resources.limit_worker_count(cpu_count())
     startup_seconds = _WARM_START_SECONDS if has_idle_local_ray() else _COLD_START_SECONDS
     return AutoExecutor(create_ray_executor, startup_seconds, core_count, job_count)

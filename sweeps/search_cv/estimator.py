@@ -3,62 +3,49 @@
 import copy
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import get_config
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
-from sklearn.metrics import check_scoring
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_random_state, get_tags, indexable
-from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.metadata_routing import process_routing
 
-from lcrc_dist.errors import InputError, SweepError
+from lcrc_dist.errors import InputError, SweepError, format_error
 from lcrc_dist.search_space import MAX_TRIALS, Choices, count_points, get_finite_axes
-from lcrc_dist.tasks.estimator import EstimatorTask
+from lcrc_dist.tasks.cached_pipeline import get_weight_argument
+from lcrc_dist.tasks.estimator import EstimatorTask, SearchCallbacks, observe_fit
+from lcrc_dist.tasks.estimator_spec import InstanceSpec
+from lcrc_dist.tasks.partition import SampleSet
+from lcrc_dist.tasks.scoring import accepts_sample_weight
 from lcrc_dist.utils.cache import NULL_CACHE
-from lcrc_dist.utils.signatures import get_parameters
+from lcrc_dist.utils.sklearn_internals import (
+    BaseSearchCV,
+    MultimetricScorer,
+    fit_context,
+    index_metadata,
+    report_fit_failures,
+)
+from lcrc_dist.utils.thread_warnings import ignore_warnings
 from lcrc_dist.utils.validation import check_count
 from sweeps.execution.runner import RunOptions
+from sweeps.search_cv import results
 from sweeps.search_cv.engine import run_estimator_sweep
-from sweeps.search_cv.results import build_cv_results
 from sweeps.search_cv.spaces import convert_spaces
-from tracking.storage.reader import SweepStorage
+from tracking.storage.schema import TrialEvent, TrialState
+from tracking.storage.writer import JournalWriter
 
 
-def _delegate_method(name: str) -> Any:
-    def is_available(search: SweepSearchCV) -> bool:
-        return bool(search.refit) and hasattr(getattr(search, "best_estimator_", search.estimator), name)
-
-    def method(self: SweepSearchCV, X: Any) -> Any:
-        check_is_fitted(self)
-        return getattr(self.best_estimator_, name)(X)
-
-    method.__name__ = name
-    method.__doc__ = f"""Call `{name}` of `best_estimator_`.
-
-    Parameters
-    ----------
-    X : array-like of shape (n_samples, n_features)
-        The samples, in any form that the estimator accepts.
-
-    Returns
-    -------
-    numpy.ndarray
-        The estimator's result.
-    """
-    return available_if(is_available)(method)
-
-
-class SweepSearchCV(MetaEstimatorMixin, BaseEstimator):
+class SweepSearchCV(BaseSearchCV):
     """A cross-validated hyperparameter search that replaces GridSearchCV and RandomizedSearchCV.
 
     Each worker holds a split, and fits a pipeline's unchanged leading steps once. The trials are the same
-    for every executor. Each `random_state` of the estimator that is None gets this search's seed.
+    for every executor. Each `random_state` in the estimator that is None gets a seed of its own.
 
     Parameters
     ----------
@@ -83,13 +70,13 @@ class SweepSearchCV(MetaEstimatorMixin, BaseEstimator):
         Whether to fit `best_estimator_` to all the data. With several metrics, the name of the one to
         select by. A callable takes `cv_results_` and returns `best_index_`.
     random_state : int, RandomState or None, default=0
-        The seed of the sampler. None draws one.
+        The seed of the sampler, from which those of the estimator derive. None draws one.
     executor : {"auto", "ray", "inline"}, default="auto"
         "auto" runs jobs in this process until their durations show that Ray repays its startup. A local Ray
         stays up for later searches.
     out : str or pathlib.Path, default=None
-        An output directory. With it, the search is logged to MLflow, and `fit` continues a stored search.
-        None leaves nothing on disk.
+        An output directory. With it, the search and its best estimator are saved and logged to MLflow, and
+        `fit` continues a stored search. None leaves nothing on disk.
     name : str, default="search"
         The name of the sweep in `out`.
     n_jobs : int, default=None
@@ -104,8 +91,9 @@ class SweepSearchCV(MetaEstimatorMixin, BaseEstimator):
         Seconds after which the search ends with the best trial so far.
     trial_timeout : float, default=None
         Seconds after which one fit and its scoring fail.
-    error_score : "raise" or numpy.nan, default=numpy.nan
-        Whether a failed fit raises its exception after the search, or scores NaN. If all fail, it is raised.
+    error_score : "raise" or float, default=numpy.nan
+        The score of a failed fit, which causes a FitFailedWarning. "raise" raises its exception after the
+        search, as also happens if all fits fail.
     return_train_score : bool, default=False
         Whether `cv_results_` includes the scores on the training splits.
     restart : bool, default=False
@@ -142,6 +130,10 @@ class SweepSearchCV(MetaEstimatorMixin, BaseEstimator):
     >>> SweepSearchCV(SVC(), {"C": [0.01, 10]}).fit(*load_iris(return_X_y=True)).best_params_
     {'C': 10}
     """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = BaseSearchCV._parameter_constraints | {
+        "scoring": [*BaseSearchCV._parameter_constraints["scoring"], set]
+    }
 
     def __init__(
         self,
@@ -192,15 +184,8 @@ class SweepSearchCV(MetaEstimatorMixin, BaseEstimator):
         self.restart = restart
         self.verbose = verbose
 
-    predict = _delegate_method("predict")
-    predict_proba = _delegate_method("predict_proba")
-    predict_log_proba = _delegate_method("predict_log_proba")
-    decision_function = _delegate_method("decision_function")
-    score_samples = _delegate_method("score_samples")
-    transform = _delegate_method("transform")
-    inverse_transform = _delegate_method("inverse_transform")
-
-    def fit(self, X: Any, y: Any = None, *, groups: Any = None, **fit_params: Any) -> Self:
+    @fit_context(prefer_skip_nested_validation=False)
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Run the search, and refit the best setting.
 
         Parameters
@@ -209,45 +194,62 @@ class SweepSearchCV(MetaEstimatorMixin, BaseEstimator):
             The samples, in any form that the estimator accepts.
         y : array-like of shape (n_samples,) or (n_samples, n_outputs), default=None
             The targets. None for an unsupervised estimator.
-        groups : array-like of shape (n_samples,), default=None
-            Group labels for the splitter.
-        **fit_params : dict
-            Arguments of the estimator's `fit`. Those with one entry per sample are split with `X`.
-            `sample_weight` also weights the scores, and in a Pipeline it goes to the final step.
+        **params : dict
+            `groups` for the splitter, and arguments of the estimator's `fit`. Those with one entry per sample
+            are split with `X`. `sample_weight` also weights the scores, and in a Pipeline it goes to the
+            final step. With metadata routing enabled, each goes to the objects that request it.
 
         Returns
         -------
         SweepSearchCV
             This search.
         """
-        if y is None and hasattr(self.estimator, "__sklearn_tags__") and get_tags(self).target_tags.required:
+        if y is None and get_tags(self).target_tags.required:
             raise InputError(
                 f"{type(self.estimator).__name__} requires y to be passed, but the target y is None"
             )
-        if fit_params and get_config()["enable_metadata_routing"]:
-            raise InputError(
-                f"Metadata routing is not supported, so fit cannot route {', '.join(fit_params)}. "
-                "Call fit inside sklearn.config_context(enable_metadata_routing=False)"
-            )
         if self.n_trials is not None:
             check_count("n_trials", self.n_trials)
-        spaces, decoder = convert_spaces(self.param_distributions)
-        X, y, groups = indexable(X, y, groups)
-        task = self._create_task(decoder, X, y, groups, fit_params)
+        spaces, objects = convert_spaces(self.param_distributions, is_stored=self.out is not None)
+        root_context = self._init_callback_context(max_subtasks=1 + (self.refit is not False))
+        X, y = indexable(X, y)
+        routed = self._get_routed_params_for_fit(index_metadata(X, params))
+        task = self._create_task(objects, X, y, routed)
         for space in spaces:  # raises for a parameter that the estimator lacks
-            task.build_estimator({name: each.get_value_at(0) for name, each in space.items()})
-        options = RunOptions(executor=self.executor, address=self.address, restart=self.restart)
+            task.spec.build_estimator({name: each.get_value_at(0) for name, each in space.items()})
         tables = self._get_tables(task, spaces)
-        storage = run_estimator_sweep(task, spaces, tables, self.out, options, bool(self.verbose))
-        best_params = self._set_results(task, storage)
-        if self.refit:
-            started = time.perf_counter()
-            estimator = task.build_estimator(best_params)
-            estimator.fit(task.X, *([] if y is None else [task.y]), **task.fit_params)
-            self.best_estimator_, self.refit_time_ = estimator, time.perf_counter() - started
+
+        def start_search(job_count: int | None) -> None:
+            context = root_context.subcontext("search", max_subtasks=job_count, sequential_subtasks=False)
+            context.call_on_fit_task_begin(estimator=self)
+            if root_context._callbacks:
+                task.callbacks = SearchCallbacks(self, context, routed.callback)
+
+        def finish_search(writer: JournalWriter) -> None:
+            if task.callbacks:
+                task.callbacks.context.call_on_fit_task_end(estimator=self)
+            trial = self._set_results(task, writer)
+            if self.refit:
+                context = root_context.subcontext("refit-with-best-params")
+                estimator = task.spec.build_estimator(trial.params, task.restarts_seeds)
+                with observe_fit(self, context, estimator, task.samples, routed.callback):
+                    self._refit_estimator(estimator, task.samples)
+            if self.refit and self.out is not None:
+                from sweeps.search_cv.saving import save_refit
+
+                save_refit(writer, trial, estimator, X, self.refit_time_)
+
+        root_context.call_on_fit_task_begin(
+            estimator=self, X=X, y=y, metadata=routed.callback.on_fit_task_begin
+        )
+        options = RunOptions(executor=self.executor, address=self.address, restart=self.restart)
+        run_estimator_sweep(
+            task, spaces, tables, self.out, options, bool(self.verbose), start_search, finish_search
+        )
+        root_context.call_on_fit_task_end(estimator=self, X=X, y=y, metadata=routed.callback.on_fit_task_end)
         return self
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, **params: Any) -> float:
         """Score `best_estimator_` with the metric that the search optimized.
 
         Parameters
@@ -256,94 +258,73 @@ class SweepSearchCV(MetaEstimatorMixin, BaseEstimator):
             The samples.
         y : array-like of shape (n_samples,) or (n_samples, n_outputs), default=None
             The targets.
+        **params : dict
+            Arguments of the scorer, if metadata routing is enabled.
 
         Returns
         -------
         float
             The score. Higher is better.
         """
-        check_is_fitted(self)
-        scorer = next(iter(self.scorer_.values())) if isinstance(self.scorer_, dict) else self.scorer_
-        score = scorer(self.best_estimator_, X, *([] if y is None else [y]))
-        return float(score[self.refit] if isinstance(score, Mapping) else score)
-
-    @property
-    def classes_(self) -> np.ndarray:
-        """The class labels of `best_estimator_`."""
-        classes: np.ndarray = self.best_estimator_.classes_
-        return classes
-
-    @property
-    def n_features_in_(self) -> int:
-        """The number of features that `best_estimator_` was fitted with."""
-        return int(self.best_estimator_.n_features_in_)
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        """The names of the features that `best_estimator_` was fitted with."""
-        names: np.ndarray = self.best_estimator_.feature_names_in_
-        return names
+        search = self
+        if self.refit and not isinstance(self.refit, str) and getattr(self, "multimetric_", False):
+            search = copy.copy(self).set_params(refit=self._optimized_metric)
+        return BaseSearchCV.score(search, X, y, **params)
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), copy.deepcopy(get_tags(self.estimator))
-        tags.estimator_type, tags.input_tags, tags.target_tags = (
-            inner.estimator_type,
-            inner.input_tags,
-            inner.target_tags,
-        )
-        tags.classifier_tags, tags.regressor_tags = inner.classifier_tags, inner.regressor_tags
+        tags.input_tags, tags.target_tags = inner.input_tags, inner.target_tags
         return tags
 
-    def _create_task(
-        self, decoder: Any, X: Any, y: Any, groups: Any, fit_params: dict[str, Any]
-    ) -> EstimatorTask:
-        if not (
-            self.error_score == "raise"
-            or (isinstance(self.error_score, float) and np.isnan(self.error_score))
-        ):
-            raise InputError(f'error_score must be "raise" or numpy.nan; got {self.error_score!r}')
-        scorers = self._create_scorers()
+    def _check_refit_for_multimetric(self, scores: Mapping[str, Any]) -> None:
+        if self.refit is not True:  # which selects by the first metric
+            super()._check_refit_for_multimetric(scores)
+
+    def _check_scorers_accept_sample_weight(self) -> bool:
+        with suppress(AttributeError):  # scikit-learn fails on a plain function among several scorers
+            return bool(super()._check_scorers_accept_sample_weight())
+        return True
+
+    def _create_task(self, objects: dict[str, Any], X: Any, y: Any, routed: Any) -> EstimatorTask:
         splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
-        splits = [(np.asarray(train), np.asarray(test)) for train, test in splitter.split(X, y, groups)]
+        splits = [(np.asarray(a), np.asarray(b)) for a, b in splitter.split(X, y, **routed.splitter.split)]
         if not splits:
             raise InputError("cv yields no splits")
-        fit_params, weights = dict(fit_params), fit_params.get("sample_weight")
-        if weights is not None:
-            weights = fit_params["sample_weight"] = indexable(X, weights)[1]
-        if isinstance(self.estimator, Pipeline) and "sample_weight" in fit_params:
-            fit_params[f"{self.estimator.steps[-1][0]}__sample_weight"] = fit_params.pop("sample_weight")
-        score_params = {
-            name: {"sample_weight": weights} if weights is not None and _accepts_weights(scorer) else {}
-            for name, scorer in scorers.items()
-        }
+        fit_params, is_routed = dict(routed.estimator.fit), get_config()["enable_metadata_routing"]
+        if isinstance(self.estimator, Pipeline) and "sample_weight" in fit_params and not is_routed:
+            fit_params[get_weight_argument(self.estimator) or "sample_weight"] = fit_params.pop(
+                "sample_weight"
+            )
+        scorers, score_params = self._route_scorers(routed.scorer.score, is_routed)
         seed = self.random_state
         seed = int(seed) if isinstance(seed, Integral) else int(check_random_state(seed).randint(2**31))
-        return EstimatorTask(
-            clone(self.estimator),
-            decoder,
-            X,
-            y,
-            splits,
-            scorers,
-            fit_params,
-            score_params,
-            seed,
-            self.return_train_score,
-        )
+        try:
+            spec = InstanceSpec(seed, clone(self.estimator), objects)
+        except (AttributeError, RuntimeError) as error:
+            raise InputError(
+                f"estimator cannot be cloned. Its constructor must store each argument unchanged, under the "
+                f"argument's name ({format_error(error)})"
+            ) from None
+        samples = SampleSet(X, y, None, fit_params, score_params)
+        return EstimatorTask(spec, samples, splits, scorers, self.error_score, self.return_train_score)
 
-    def _create_scorers(self) -> dict[str, Any]:
-        """Return the scorers by name, with the one that is optimized first."""
-        scoring = self.scoring
-        if not isinstance(scoring, list | tuple | set | Mapping):
+    def _route_scorers(
+        self, params: Mapping[str, Any], is_routed: bool
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the scorers by name, with the one that is optimized first, and the arguments of each."""
+        scorer = self._get_scorers()[0]
+        if not isinstance(scorer, MultimetricScorer):
             # A callable may return a dict of metrics, of which `refit` names one.
-            name = self.refit if callable(scoring) and isinstance(self.refit, str) else "score"
-            return {name: check_scoring(self.estimator, scoring)}
-        if not isinstance(scoring, Mapping):
-            scoring = {name: name for name in (sorted(scoring) if isinstance(scoring, set) else scoring)}
-        if not scoring or (isinstance(self.refit, str) and self.refit not in scoring):
-            raise InputError(f"refit must name one of the metrics {list(scoring)}; got {self.refit!r}")
-        names = sorted(scoring, key=lambda name: name != self.refit)
-        return {name: check_scoring(self.estimator, scoring[name]) for name in names}
+            name = self.refit if callable(self.scoring) and isinstance(self.refit, str) else "score"
+            return {name: scorer}, {name: dict(params)}
+        names = sorted(scorer._scorers) if isinstance(self.scoring, set) else scorer._scorers
+        scorers = {name: scorer._scorers[name] for name in sorted(names, key=lambda name: name != self.refit)}
+        if is_routed:
+            routed = process_routing(scorer, "score", **params)
+            return scorers, {name: dict(routed[name].score) for name in scorers}
+        return scorers, {
+            name: dict(params) if accepts_sample_weight(each) else {} for name, each in scorers.items()
+        }
 
     def _get_tables(self, task: EstimatorTask, spaces: list[Any]) -> dict[str, Any]:
         sampler = self.sampler
@@ -358,43 +339,67 @@ class SweepSearchCV(MetaEstimatorMixin, BaseEstimator):
         keys = ("pruner", "in_flight", "early_stopping_trials", "timeout", "trial_timeout")
         return {
             "name": self.name,
-            "seed": task.seed,
+            "seed": task.spec.seed,
             "search": {"trials": self.n_trials, "sampler": sampler}
             | {key: getattr(self, key) for key in keys},
             "tracking": {"mlflow": self.out is not None},
             "resources": {"max_workers": self.n_jobs if self.n_jobs and self.n_jobs > 0 else None},
         }
 
-    def _set_results(self, task: EstimatorTask, storage: SweepStorage) -> dict[str, Any]:
-        """Set the attributes that describe the search, and return the best trial's stored parameters."""
-        states = list(storage.states.values())
+    def _set_results(self, task: EstimatorTask, writer: JournalWriter) -> TrialEvent:
+        """Set the attributes that describe the search, and return the selected trial."""
+        states = list(writer.states.values())
         trials = [trial for state in states for _, trial in sorted(state.trials.items())]
         best_trials = [state.best_trial for state in states if state.best_trial]
-        failed = next((trial for trial in trials if trial.error), None)
-        if failed and (self.error_score == "raise" or not best_trials):
-            for index in range(task.split_count):  # in this process, for the original exception and traceback
-                if not self.trial_timeout:
-                    task.evaluate(failed.params, 0, index, NULL_CACHE)
-            raise SweepError(f"trial {failed.number} failed: {failed.error}")
+        names = results.list_score_names(trials, task)
+        jobs = results.list_job_results(trials, task, names)
+        if not best_trials or all(job["fit_error"] for job in jobs) or self.error_score == "raise":
+            self._raise_failure(task, trials, jobs)
         if not best_trials:
             raise SweepError(f"no trial completed within timeout={self.timeout} s")
-        params = [task.decoder.decode_params(trial.params) for trial in trials]
-        self.cv_results_ = build_cv_results(trials, params, task.split_count)
+        report_fit_failures(jobs, self.error_score)
+        params = [task.spec.decode_params(trial.params) for trial in trials]
+        # It would warn that the scores of pruned trials are NaN.
+        with ignore_warnings() if any(each.state is TrialState.PRUNED for each in trials) else nullcontext():
+            self.cv_results_ = self._format_results(params, task.split_count, jobs)
+        results.add_trial_columns(self.cv_results_, trials, names)
+        self._optimized_metric = task.metric if task.metric in names else names[0]
         if callable(self.refit):
-            self.best_index_ = int(self.refit(self.cv_results_))
+            self.best_index_ = self._select_best_index(self.refit, None, self.cv_results_)
         else:
             self.best_index_ = trials.index(max(best_trials, key=lambda trial: trial.values[0]))
-        self.best_params_ = params[self.best_index_]
-        self.best_score_ = float(self.cv_results_[f"mean_test_{task.metric}"][self.best_index_])
-        self.multimetric_ = isinstance(self.scoring, list | tuple | set | Mapping)
-        self.scorer_ = task.scorers if self.multimetric_ else task.scorers[task.metric]
-        self.n_splits_ = task.split_count
-        return trials[self.best_index_].params
+        self.best_params_, self.n_splits_ = params[self.best_index_], task.split_count
+        self.best_score_ = self.cv_results_[f"mean_test_{self._optimized_metric}"][self.best_index_]
+        has_several_scorers = isinstance(self.scoring, list | tuple | set | Mapping)
+        self.multimetric_ = has_several_scorers or names != [task.metric]
+        self.scorer_ = task.scorers if has_several_scorers else task.scorers[task.metric]
+        return trials[self.best_index_]
 
+    def _raise_failure(
+        self, task: EstimatorTask, trials: list[TrialEvent], jobs: list[dict[str, Any]]
+    ) -> None:
+        """If a job has failed, run its trial in this process, for the original exception and traceback."""
+        index = next((index for index, job in enumerate(jobs) if job["fit_error"]), None)
+        if index is None:
+            return
+        trial, task.error_score = trials[index // task.split_count], "raise"
+        try:
+            for split_index in () if self.trial_timeout else range(task.split_count):
+                metrics = task.evaluate(trial.params, 0, split_index, NULL_CACHE).metrics
+                if task.metric not in metrics:
+                    self._check_refit_for_multimetric(metrics)
+        except Exception as error:
+            try:
+                if self.error_score != "raise":
+                    report_fit_failures(jobs, self.error_score)
+            except ValueError as summary:
+                error.add_note(str(summary))
+            raise
+        raise SweepError(f"trial {trial.number} failed: {jobs[index]['fit_error'].strip()}")
 
-def _accepts_weights(scorer: Any) -> bool:
-    if type(scorer).__module__.startswith("sklearn.metrics"):
-        # Its routing lists the metadata that the metric or the estimator's `score` accepts.
-        requests = getattr(scorer.get_metadata_routing(), "score", None)
-        return requests is None or "sample_weight" in requests.requests  # a Pipeline has a router
-    return "sample_weight" in get_parameters(scorer)
+    def _refit_estimator(self, estimator: Any, samples: SampleSet) -> None:
+        started = time.perf_counter()
+        estimator.fit(samples.X, *([] if samples.y is None else [samples.y]), **samples.fit_params)
+        self.best_estimator_, self.refit_time_ = estimator, time.perf_counter() - started
+        if hasattr(estimator, "feature_names_in_"):
+            self.feature_names_in_ = estimator.feature_names_in_

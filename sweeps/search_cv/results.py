@@ -1,4 +1,4 @@
-"""Trials as scikit-learn's `cv_results_`."""
+"""Trials as the results of scikit-learn's jobs, from which `BaseSearchCV` builds `cv_results_`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,48 +6,55 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from tracking.storage.schema import TrialEvent
+from lcrc_dist.search_space import round_significant
+from lcrc_dist.tasks.base import TIMING_METRICS
+from lcrc_dist.tasks.estimator import FIT_FAILED_METRIC, SCORE_ALIAS_METRIC, TRAIN_PREFIX, EstimatorTask
+from tracking.storage.schema import TrialEvent, TrialState
 
-_TIMES = {"fit_seconds": "fit_time", "predict_seconds": "score_time"}
 
-
-def build_cv_results(
-    trials: Sequence[TrialEvent], params: list[dict[str, Any]], split_count: int
-) -> dict[str, Any]:
-    """Splits that did not run are NaN, as are the means of pruned and failed trials, which rank last."""
-    names = dict.fromkeys(name for trial in trials for metrics in trial.split_metrics for name in metrics)
-    tables = {name: np.full((len(trials), split_count), np.nan) for name in (*_TIMES, *names)}
-    for row, trial in enumerate(trials):
-        for index, metrics in zip(trial.split_indices, trial.split_metrics, strict=True):
-            for name, value in metrics.items():
-                tables[name][row, index] = value
-    results: dict[str, Any] = {}
-    for name, column in _TIMES.items():
-        seconds = np.ma.masked_invalid(tables.pop(name))
-        results[f"mean_{column}"] = seconds.mean(axis=1).filled(np.nan)
-        results[f"std_{column}"] = seconds.std(axis=1).filled(np.nan)
-    for name in sorted({name for each in params for name in each}):
-        results[f"param_{name}"] = _build_param_column(name, params)
-    results["params"] = params
-    for name, scores in tables.items():
-        is_train = name.startswith("train.")
-        column = f"train_{name.removeprefix('train.')}" if is_train else f"test_{name}"
-        results |= {f"split{index}_{column}": scores[:, index] for index in range(split_count)}
-        means = results[f"mean_{column}"] = scores.mean(axis=1)
-        results[f"std_{column}"] = scores.std(axis=1)
-        if not is_train:
-            # Rounded as the engine rounds, so that its best trial has rank 1.
-            losses = [np.inf if np.isnan(mean) else -float(f"{mean:.14g}") for mean in means.tolist()]
-            results[f"rank_{column}"] = rankdata(losses, method="min").astype(np.int32)
-    results["state"] = np.array([trial.state.value for trial in trials])
+def list_job_results(
+    trials: Sequence[TrialEvent], task: EstimatorTask, names: list[str]
+) -> list[dict[str, Any]]:
+    """Return one result per trial and split. The scores of a split that was pruned are NaN."""
+    results = []
+    for trial in trials:
+        split_metrics = dict(zip(trial.split_indices, trial.split_metrics, strict=True))
+        for index in range(task.split_count):
+            metrics = split_metrics.get(index, {})
+            error = trial.error or (trial.warning if FIT_FAILED_METRIC in metrics else None)
+            missing_score = task.error_score if error else np.nan
+            # The mean times of a pruned trial are those of the splits that ran.
+            timed = [metrics] if metrics else list(split_metrics.values()) or [{}]
+            seconds = [sum(each.get(name, 0) for each in timed) / len(timed) for name in TIMING_METRICS]
+            results.append(
+                {
+                    "test_scores": {name: metrics.get(name, missing_score) for name in names},
+                    "train_scores": {name: metrics.get(TRAIN_PREFIX + name, missing_score) for name in names},
+                    "fit_time": seconds[0],
+                    "score_time": seconds[1],
+                    "fit_error": error and f"{error}\n",
+                }
+            )
     return results
 
 
-def _build_param_column(name: str, params: list[dict[str, Any]]) -> np.ma.MaskedArray:
-    values = [each[name] for each in params if name in each]
-    is_numeric = all(isinstance(value, int | float) for value in values)
-    column = np.ma.masked_all(len(params), dtype=np.array(values).dtype if is_numeric else object)
-    for row, each in enumerate(params):
-        if name in each:
-            column[row] = each[name]
-    return column
+def list_score_names(trials: Sequence[TrialEvent], task: EstimatorTask) -> list[str]:
+    """Return the names of the scorers, or the keys of the dict that a callable returns."""
+    names = dict.fromkeys(name for trial in trials for metrics in trial.split_metrics for name in metrics)
+    excluded = {
+        *TIMING_METRICS,
+        FIT_FAILED_METRIC,
+        *([SCORE_ALIAS_METRIC, "score"] * (SCORE_ALIAS_METRIC in names)),
+    }
+    names = dict.fromkeys(task.scorers) | names
+    return [name for name in names if name not in excluded and not name.startswith(TRAIN_PREFIX)]
+
+
+def add_trial_columns(results: dict[str, Any], trials: Sequence[TrialEvent], names: list[str]) -> None:
+    """Add the states, and rank by means that are rounded as the engine rounds them."""
+    results["state"] = np.array([trial.state.value for trial in trials])
+    is_complete = results["state"] == TrialState.COMPLETE.value
+    for name in names:
+        means = np.array(list(map(round_significant, results[f"mean_test_{name}"].tolist())))
+        losses = np.where(is_complete & ~np.isnan(means), -means, np.inf)
+        results[f"rank_test_{name}"] = rankdata(losses, method="min").astype(np.int32)

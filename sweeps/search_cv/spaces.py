@@ -2,7 +2,9 @@
 
 import re
 import sys
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -16,53 +18,66 @@ from lcrc_dist.search_space import (
     round_significant,
     to_value_key,
 )
-from lcrc_dist.tasks.estimator import FINGERPRINT_KEY, PARAM_PREFIX, ParameterDecoder
-from lcrc_dist.tasks.fingerprints import fingerprint_value
+from lcrc_dist.tasks.estimator_spec import PARAM_PREFIX
+from lcrc_dist.tasks.fingerprints import fingerprint_object, name_object
 from lcrc_dist.utils.signatures import get_parameters
 from lcrc_dist.values import OBJECT_TAG
 
+_SCALAR_TYPES = (NoneType, bool, int, float, str)
 _QUANTILE_COUNT = 501
 _MIN_TAIL_PROBABILITY = 1e-4  # the quantiles 0 and 1 may be infinite
 
 
-def convert_spaces(param_distributions: Any) -> tuple[list[dict[str, Distribution]], ParameterDecoder]:
-    """Return one space per dict, with the names in the sorted order that ParameterGrid uses."""
+def convert_spaces(
+    param_distributions: Any, is_stored: bool
+) -> tuple[list[dict[str, Distribution]], dict[str, dict[str, Any]]]:
+    """Return one space per dict, with the names in the sorted order that ParameterGrid uses.
+
+    Also returns the choices that JSON cannot represent, by parameter and by the key of their stored value.
+    If the search `is_stored`, that value is the same in a later run.
+    """
     tables = [param_distributions] if isinstance(param_distributions, Mapping) else param_distributions
     if not (isinstance(tables, Sequence) and tables and all(isinstance(table, Mapping) for table in tables)):
         raise InputError(
             f"param_distributions must be a dict or a list of dicts; got {param_distributions!r:.60}"
         )
-    decoder = ParameterDecoder({})
-    spaces = [
-        dict(_convert_parameter(name, table[name], decoder) for name in sorted(table)) for table in tables
-    ]
-    return spaces, decoder
+    objects: dict[str, dict[str, Any]] = defaultdict(dict)
+    spaces: list[dict[str, Distribution]] = [{} for _ in tables]
+    for space, table in zip(spaces, tables, strict=True):
+        for name in sorted(table):
+            values = _convert_values(name, table[name])
+            key = PARAM_PREFIX + name
+            space[key] = (
+                _encode_choices(values, objects[key], is_stored) if isinstance(values, list) else values
+            )
+    return spaces, objects
 
 
-def _convert_parameter(name: str, values: Any, decoder: ParameterDecoder) -> tuple[str, Distribution]:
-    key = f"{PARAM_PREFIX}{name}"
+def _convert_values(name: str, values: Any) -> Distribution | list[Any]:
     optuna = sys.modules.get("optuna")  # whoever passes its distributions has imported it
     if optuna and isinstance(values, optuna.distributions.CategoricalDistribution):
         values = values.choices
     elif optuna and isinstance(values, optuna.distributions.IntDistribution):
-        return key, IntRange(values.low, values.high, values.log, None if values.step == 1 else values.step)
+        return IntRange(values.low, values.high, values.log, None if values.step == 1 else values.step)
     elif optuna and isinstance(values, optuna.distributions.FloatDistribution):
-        return key, FloatRange(values.low, values.high, values.log, values.step)
+        return FloatRange(values.low, values.high, values.log, values.step)
     elif hasattr(values, "ppf"):
-        return key, _convert_scipy_distribution(values)
+        return _convert_scipy_distribution(values)
     is_list = isinstance(values, Sequence | np.ndarray) and not isinstance(values, str) and len(values) > 0
     if not is_list:
         raise InputError(
             f"param_distributions[{name!r}] must be a non-empty list, or a SciPy or Optuna distribution; "
             f"got {values!r:.60}. Put a single value in a list"
         )
-    choices = [_encode_choice(value, decoder) for value in values]
-    return key, Choices(list({to_value_key(choice): choice for choice in choices}.values()))
+    return list(values)
 
 
 def _convert_scipy_distribution(frozen: Any) -> Distribution:
     family = getattr(getattr(frozen, "dist", None), "name", None)
-    if family == "randint":
+    if hasattr(distribution := getattr(frozen, "dist", frozen), "xk"):  # rv_discrete(values=(xk, pk))
+        values = distribution.xk + (frozen.support()[0] - distribution.xk[0])
+        return Choices(values[distribution.pk > 0].tolist(), distribution.pk[distribution.pk > 0].tolist())
+    if family == "randint" and float(frozen.support()[0]).is_integer():
         low, high = frozen.support()
         return IntRange(int(low), int(high))
     if family in ("uniform", "loguniform", "reciprocal"):
@@ -73,19 +88,27 @@ def _convert_scipy_distribution(frozen: Any) -> Distribution:
             return FloatRange(low, high, log=family != "uniform")
     probabilities = np.linspace(0, 1, _QUANTILE_COUNT).clip(_MIN_TAIL_PROBABILITY, 1 - _MIN_TAIL_PROBABILITY)
     quantiles = [round_significant(quantile) for quantile in frozen.ppf(probabilities).tolist()]
+    if hasattr(frozen, "pmf") and not all(quantile.is_integer() for quantile in quantiles):
+        return Choices(list(counts := Counter(quantiles)), list(map(float, counts.values())))
     if hasattr(frozen, "pmf"):
         return IntRange(int(quantiles[0]), int(quantiles[-1]), quantiles=quantiles)
     return FloatRange(quantiles[0], quantiles[-1], quantiles=quantiles)
 
 
-def _encode_choice(value: Any, decoder: ParameterDecoder) -> Any:
-    if isinstance(value, np.generic):
-        value = value.item()
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    fingerprint = fingerprint_value(value)
-    decoder.objects[fingerprint] = value
-    return {OBJECT_TAG: describe_object(value), FINGERPRINT_KEY: fingerprint}
+def _encode_choices(values: list[Any], objects: dict[str, Any], is_stored: bool) -> Choices:
+    """Equal scalars are one choice. Any other value is one of its own, and is added to `objects`."""
+    choices = [value.item() if isinstance(value, np.generic) else value for value in values]
+    indices = [index for index, each in enumerate(choices) if type(each) not in _SCALAR_TYPES]
+    names = {index: name_object(choices[index]) if is_stored else str(index) for index in indices}
+    name_counts = Counter(names.values())
+    for index, name in names.items():
+        if name_counts[name] > 1:  # a fingerprint tells them apart in any order
+            name = fingerprint_object(choices[index])[0]
+        stored = {OBJECT_TAG: describe_object(choices[index]), "fingerprint": name}
+        while to_value_key(stored) in objects:
+            stored["fingerprint"] += "+"
+        objects[to_value_key(stored)], choices[index] = choices[index], stored
+    return Choices(list({to_value_key(choice): choice for choice in choices}.values()))
 
 
 def describe_object(value: Any) -> str:
@@ -99,10 +122,6 @@ def list_custom_params(estimator: Any) -> dict[str, Any]:
     for name, value in params.items():
         parent, _, own_name = name.rpartition("__")
         default = get_parameters(type(params.get(parent, estimator))).get(own_name)
-        if (
-            default
-            and (value is None or type(value) in (bool, int, float, str))
-            and repr(value) != repr(default.default)
-        ):
+        if default and type(value) in _SCALAR_TYPES and repr(value) != repr(default.default):
             custom[name] = value
     return custom

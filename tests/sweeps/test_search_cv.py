@@ -7,7 +7,6 @@ import tempfile
 import numpy as np
 import optuna
 import pytest
-import sklearn
 from scipy import sparse, stats
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.cluster import KMeans
@@ -193,11 +192,6 @@ def test_a_sampler_object_sees_the_names_of_the_distributions():
     sampler = optuna.samplers.GridSampler({"C": [0.25, 0.5]}, seed=0)
     search = SweepSearchCV(SVC(), {"C": stats.uniform()}, n_trials=2, sampler=sampler).fit(X, Y)
     assert sorted(search.cv_results_["param_C"]) == [0.25, 0.5]
-
-
-def test_metadata_routing_is_rejected():
-    with sklearn.config_context(enable_metadata_routing=True), pytest.raises(InputError, match="routing"):
-        SweepSearchCV(SVC(), {"C": [1]}).fit(X, Y, sample_weight=WEIGHTS)
 
 
 def test_failed_and_pruned_trials_rank_last():

@@ -173,7 +173,7 @@ class StudyRunBuilder:
             "notes": dataset.notes,
             "searched": {key: distribution.to_config() for key, distribution in self.study.space.items()},
             "versions": manifest.versions,
-            "code_fingerprints": manifest.code_fingerprints,
+            "code_fingerprints": self.study.code_fingerprints or manifest.code_fingerprints,
         }
         texts = {"provenance.json": json.dumps(provenance, indent=2, ensure_ascii=False)}
         texts |= {"sweep.toml": self._sweep_file} if has_sweep_file else {}

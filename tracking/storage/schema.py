@@ -50,6 +50,7 @@ class DatasetInfo:
     notes: list[str] = field(default_factory=list)  # how the data was interpreted
     warnings: list[str] = field(default_factory=list)  # caveats that are shown with every score
     source: str = ""  # names the samples; data sets that differ only in training size share it
+    layout_fingerprint: str = ""  # of the column names and types; empty if release 0.2.0 or earlier wrote it
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ class Study:
     first_revision: int = 0  # events of earlier revisions are archived: the study was restarted
     space_revision: int = 0  # the revision that last changed `space`
     breaks_ties_by_center: bool = True  # else by the lowest trial number, as format 1 did
+    # Of the code, libraries and pretrained weights that it uses. None if the manifest has them instead.
+    code_fingerprints: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -81,10 +84,11 @@ class Manifest:
     studies: list[Study]
     skipped: dict[str, str] = field(default_factory=dict)  # the reason, by study id
     versions: dict[str, str] = field(default_factory=dict)  # of Python and libraries
-    code_fingerprints: dict[str, str] = field(default_factory=dict)  # of users' code, by module or class
+    code_fingerprints: dict[str, str] = field(default_factory=dict)  # only release 0.2.0 wrote these
     revision: int = 0
     revised: float | None = None  # when this revision was written; None for the first
     format: int = FORMAT_VERSION
+    restarts_seeds: bool = True  # in each step of an estimator; only if release 0.2.0 or earlier created it
 
     @property
     def metric(self) -> str:

@@ -310,7 +310,7 @@ def test_a_sweep_with_format_1_splits_of_duplicates_continues(tmp_path, monkeypa
     X, y = make_blobs()
     sweep = make_small_sweep(data={"x": np.vstack([X, X[:20]]), "y": np.r_[y, y[:20]], "test_fraction": 0.25})
     with monkeypatch.context() as patch:
-        patch.setattr("lcrc_dist.tasks.supervised.get_split_keys", lambda _: None)
+        patch.setattr("lcrc_dist.tasks.partition.get_split_keys", lambda _: None)
         expected = (
             run_inline(sweep, tmp_path / "reference", search__trials=4).trials["validation_score"].tolist()
         )

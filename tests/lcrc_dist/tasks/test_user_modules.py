@@ -38,7 +38,7 @@ def test_editing_an_imported_module_is_rejected_until_a_restart(sweep, tmp_path)
     assert restarted.studies.test_score[0] == 0
     assert restarted.storage.states["crc", 0].trials == original.storage.states["crc", 0].trials
     assert {event.study for event in restarted.storage.archived_events} == {"Constant"}
-    first, second = (each.code_fingerprints for each in restarted.storage.revisions)
+    first, second = (each.studies[0].code_fingerprints for each in restarted.storage.revisions)
     assert {name for name in first if first[name] != second[name]} == {"helpers.labels"}
 
 
