@@ -139,6 +139,10 @@ class Choices(_Conditional):
         labels = [json.dumps(each) if isinstance(each, list | dict) else each for each in self.choices]
         return labels if len(set(labels)) == len(labels) else list(map(json.dumps, self.choices))
 
+    @cached_property
+    def label_indices(self) -> dict[Any, int]:
+        return _map_to_first_index(self.labels)
+
     def get_value_at(self, position: float) -> Any:
         if not self.weights:
             return self.choices[_get_index_at(position, self.size)]

@@ -1,8 +1,10 @@
 """The schema of a sweep file. The task validates [data] and [splits]."""
 
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     BeforeValidator,
@@ -16,10 +18,32 @@ from pydantic import (
 )
 
 from lcrc_dist.config import ConfigModel
+from lcrc_dist.errors import InputError, format_error
 from lcrc_dist.search_space import MAX_TRIALS
 from lcrc_dist.workers.resources import ResourcesConfig
 
-SAMPLERS = ("tpe", "rustuna", "cmaes", "nsga2", "qmc", "random", "grid")
+
+class SamplerSpec(NamedTuple):
+    class_path: str  # of a `Sampler`, imported on first use
+    is_adaptive: bool = True  # its proposals depend on results; otherwise it takes no options
+    is_ask_tell: bool = False  # these take long enough to run in actors
+    is_multi_objective: bool = True
+    proposal_seconds: float = 0.0  # per trial of two parameters, as scripts/bench_scaling.py measures it
+
+
+_OPTUNA_MODULE = "sweeps.search.optuna_samplers"
+_CUSTOM_SAMPLER = SamplerSpec(f"{_OPTUNA_MODULE}:CustomSampler", is_ask_tell=True)
+SAMPLERS = {
+    "tpe": SamplerSpec(f"{_OPTUNA_MODULE}:TpeSampler", is_ask_tell=True, proposal_seconds=4e-3),
+    "rustuna": SamplerSpec(
+        "sweeps.search.rustuna_sampler:RustunaSampler", is_ask_tell=True, proposal_seconds=3e-4
+    ),
+    "cmaes": SamplerSpec("sweeps.search.cma_sampler:CmaSampler", is_multi_objective=False),
+    "nsga2": SamplerSpec(f"{_OPTUNA_MODULE}:Nsga2Sampler", is_ask_tell=True, proposal_seconds=1e-3),
+    "qmc": SamplerSpec("sweeps.search.samplers:SobolSampler", is_adaptive=False),
+    "random": SamplerSpec("sweeps.search.samplers:RandomSampler", is_adaptive=False),
+    "grid": SamplerSpec("sweeps.search.samplers:GridSampler", is_adaptive=False),
+}
 PRUNERS = ("none", "racing")
 _RESERVED_STEP_NAMES = ("data", "preprocess", "features", "model")
 
@@ -38,7 +62,7 @@ StepTables = Annotated[list[dict[str, Any]], BeforeValidator(_wrap_in_list)]
 Direction = Annotated[Literal["maximize", "minimize"], BeforeValidator(_to_lower_case)]
 
 
-def _normalize_component(value: Any, names: tuple[str, ...]) -> Any:
+def _normalize_component(value: Any, names: Collection[str]) -> Any:
     """Accept one of `names`, an import path, or from Python an object."""
     if not isinstance(value, str | int | float | list | dict) or (isinstance(value, str) and ":" in value):
         return value
@@ -47,6 +71,20 @@ def _normalize_component(value: Any, names: tuple[str, ...]) -> Any:
             f"should be one of {', '.join(names)}, or an import path module:Class; got {value!r}"
         )
     return name
+
+
+def get_short_name(name: str) -> str:
+    """Return the name by which a user's sampler or pruner knows a parameter."""
+    return name.removeprefix("model.")
+
+
+@contextmanager
+def report_component_errors(key: str) -> Iterator[None]:
+    """Convert an exception in building `search.KEY` to an InputError."""
+    try:
+        yield
+    except Exception as error:  # a user's class can raise any exception
+        raise InputError(f"search.{key}: {format_error(error)}") from None
 
 
 class SearchConfig(ConfigModel):
@@ -76,13 +114,25 @@ class SearchConfig(ConfigModel):
             raise ValueError("objectives gives each metric its direction, so remove the direction key")
         if self.pruner_options and not (isinstance(self.pruner, str) and ":" in self.pruner):
             raise ValueError("pruner_options requires a pruner that is named by its import path")
+        if self.sampler_options and not (isinstance(self.sampler, str) and self.sampler_spec.is_adaptive):
+            raise ValueError(f"sampler {to_json_value(self.sampler)!r} takes no sampler_options")
         return self
+
+    @property
+    def sampler_spec(self) -> SamplerSpec:
+        return _CUSTOM_SAMPLER if self.has_custom_sampler else SAMPLERS[self.sampler]
+
+    @property
+    def has_custom_sampler(self) -> bool:
+        """Whether `sampler` is an Optuna sampler's import path, or its object."""
+        return not isinstance(self.sampler, str) or ":" in self.sampler
 
     @property
     def is_windowed(self) -> bool:
         """Whether trials depend on earlier results, so that `in_flight` limits how many run at once."""
-        is_adaptive = self.sampler not in ("qmc", "random", "grid")
-        return is_adaptive or self.pruner != "none" or self.early_stopping_trials is not None
+        return (
+            self.sampler_spec.is_adaptive or self.pruner != "none" or self.early_stopping_trials is not None
+        )
 
 
 class TrackingConfig(ConfigModel):
@@ -141,4 +191,10 @@ def to_json_value(value: Any) -> Any:
         return value
     # The default text of an object, such as an Optuna sampler, has its address, which differs in each run.
     has_default_text = type(value).__repr__ is object.__repr__
-    return f"{type(value).__module__}:{type(value).__qualname__}" if has_default_text else str(value)
+    text = f"{type(value).__module__}:{type(value).__qualname__}" if has_default_text else str(value)
+    if (optuna := sys.modules.get("optuna")) and isinstance(value, optuna.samplers.BaseSampler):
+        from sweeps.config.optuna_internals import get_listed_values
+
+        # An edited grid must start a revision, or the study would remain exhausted.
+        text += f" {to_json_value(values)}" if (values := get_listed_values(value)) else ""
+    return text

@@ -69,6 +69,10 @@ def list_studies(config: SweepConfig) -> list[Study]:
                 f"search.enqueue: entry {index + 1} ({setting!r:.80}) fits no study. "
                 "Each key must be a searched parameter, and each value must be in its range"
             )
+    if config.search.has_custom_sampler:
+        from sweeps.config.optuna_objects import build_component, check_listed_names
+
+        check_listed_names((study.space for study in studies), build_component(config.search, "sampler"))
     ids = make_unique([study.id for study in studies])
     return [replace(study, id=study_id) for study, study_id in zip(studies, ids, strict=True)]
 
@@ -102,6 +106,15 @@ def get_trial_count(space: SearchSpace, search: SearchConfig) -> int:
         grid_size = count_points(space, get_grid_axes(space, search), MAX_TRIALS)
         return min(grid_size + len(list_enqueued(space, search)), search.trials or MAX_TRIALS)
     trial_count = search.trials or DEFAULT_TRIAL_COUNT
+    if search.has_custom_sampler:
+        from sweeps.config.optuna_objects import build_component, has_grid, restrict_space
+
+        sampler = build_component(search, "sampler")
+        allowed_space = restrict_space(space, sampler)
+        if has_grid(sampler) and not search.trials:
+            # The study ends when the grid is exhausted. The surplus is for the trials of an earlier grid.
+            grid_size = count_points(allowed_space, get_finite_axes(allowed_space) or {}, MAX_TRIALS)
+            trial_count = min(trial_count + grid_size + len(search.enqueue), MAX_TRIALS)
     axes = get_finite_axes(space)
     return trial_count if axes is None else count_points(space, axes, trial_count)
 

@@ -9,13 +9,11 @@ from sweeps.execution.search_load import compute_max_sampler_actors, format_samp
 from tracking.mlflow_export.exporter import ExportResult
 from tracking.output.formatting import escape_control_characters, format_count
 from tracking.storage.reader import SweepStorage
-from tracking.storage.schema import RefitEvent, SweepStatus, TrialEvent
+from tracking.storage.schema import RefitEvent, SweepStatus, TrialEvent, TrialState
 
 log = logging.getLogger("lcrc")
 
 _MAX_LISTED_REASONS = 3
-# The driver's time per trial of two parameters, as scripts/bench_scaling.py measures it.
-_PROPOSAL_SECONDS = {"tpe": 4e-3, "nsga2": 1e-3, "rustuna": 0.3e-3}
 _MIN_ADVISED_JOB_SECONDS = 0.02  # few real jobs are shorter
 
 
@@ -63,14 +61,14 @@ def _estimate_sampler_limit(plan: Plan, worker_count: int) -> float:
     """Return the seconds per job below which `worker_count` workers wait for proposals."""
     search, actor_count = plan.config.search, plan.config.resources.sampler_actors
     study_count = sum(plan.tasks[study.dataset_index].repeat_count for study in plan.studies if study.space)
-    if not study_count or not isinstance(search.sampler, str):
+    if not study_count:
         return 0.0
     if actor_count is None:
         actor_count = compute_max_sampler_actors(study_count, worker_count)
     proposals_per_job = (
         1 / plan.estimate_jobs_per_trial(plan.tasks[0]) / max(1, min(actor_count, study_count))
     )
-    return worker_count * _PROPOSAL_SECONDS.get(search.sampler, 0.0) * proposals_per_job
+    return worker_count * search.sampler_spec.proposal_seconds * proposals_per_job
 
 
 def log_run_end(storage: SweepStorage) -> None:
@@ -84,6 +82,10 @@ def log_run_end(storage: SweepStorage) -> None:
     _log_reasons((refit.error for refit in refits), "refit", "failed", tracebacks)
     _log_reasons((refit.warning for refit in refits), "refit", "warned")
     _log_reasons((refit.export_error for refit in refits), "model", "could not be saved")
+    if infeasible_count := sum(
+        trial.state is TrialState.INFEASIBLE for state in states for trial in state.trials.values()
+    ):
+        log.warning("%s violated the constraints of search.sampler.", format_count(infeasible_count, "trial"))
     if dropped_count := sum(len(state.dropped_weights) for state in states):
         log.warning(
             "The weights exceeded tracking.weights_mb = %g, so those of the worst %s were dropped.",

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lcrc_dist.search_space import Choices, FloatRange, IntRange, get_params_at, to_params_key
+from lcrc_dist.search_space import Choices, FloatRange, IntRange, SearchSpace, get_params_at, to_params_key
+from sweeps.config.schema import SearchConfig, get_short_name
 from sweeps.search.history import TrialHistory
 from sweeps.search.samplers import Params, Sampler
 
@@ -26,15 +27,19 @@ class BlockSettings:
 class AskTellSampler(Sampler):
     """Replays the current block's recorded trials after a resume, which restores the study's random state."""
 
-    def __init__(self, history: TrialHistory, blocks: BlockSettings) -> None:
-        super().__init__(history)
-        self._blocks = blocks
-        # A user's sampler object may name parameters, which it knows without the model's prefix.
-        self._short_names = {name: name.removeprefix("model.") for name in self._space}
+    _blocks: BlockSettings
+
+    def __init__(self, history: TrialHistory, config: SearchConfig, space: SearchSpace | None = None) -> None:
+        """`space` is the part of the study's space that the sampler may use, by default all of it."""
+        super().__init__(history, config)
+        self._space = space or history.space
         # The study searches a distribution with quantiles by its probability.
+        self._quantile_ranges = {
+            name: each for name, each in self._space.items() if getattr(each, "quantiles", None)
+        }
         self._study_space = {
-            self._short_names[name]: FloatRange(0.0, 1.0) if getattr(each, "quantiles", None) else each
-            for name, each in self._space.items()
+            get_short_name(name): FloatRange(0.0, 1.0) if name in self._quantile_ranges else each
+            for name, each in history.space.items()
         }
         self._next_number: int | None = None  # None until a block has a study
         self._handles: dict[int, Any] = {}  # the study's running trials, by our number
@@ -55,6 +60,9 @@ class AskTellSampler(Sampler):
     @abstractmethod
     def _ask_study(self) -> tuple[Any, Params]:
         """Return a handle for `_tell`, and the proposed parameters."""
+
+    @abstractmethod
+    def _suggest_index(self, trial: Any, name: str, choices: Choices) -> int: ...
 
     @abstractmethod
     def _tell(self, handle: Any, number: int, params: Params, values: list[float]) -> None: ...
@@ -147,9 +155,15 @@ class AskTellSampler(Sampler):
             numbers = [*self._best_numbers, *(each for each in new_numbers if each in history.state.trials)]
             losses = signs * np.array([self._get_values(each) for each in numbers]).reshape(-1, len(signs))
             dominates = (losses[:, None] <= losses).all(axis=2) & (losses[:, None] < losses).any(axis=2)
-            order = np.argsort(dominates.sum(axis=0), kind="stable")[: self._blocks.best_count]
+            violations = np.array([self._get_violation(each) for each in numbers])
+            dominates &= violations[:, None] <= violations
+            order = np.lexsort((dominates.sum(axis=0), violations))[: self._blocks.best_count]
             self._best_numbers = sorted(numbers[index] for index in order.tolist())
         self._ranked_block_count = start // size
+
+    def _get_violation(self, number: int) -> float:
+        trial = self._history.state.get_search_trial(number)
+        return self._history.compute_violation(trial) if trial else math.inf
 
     def _get_values(self, number: int) -> list[float]:
         """A failed trial counts as the worst, so that the sampler avoids its neighborhood."""
@@ -161,23 +175,22 @@ class AskTellSampler(Sampler):
     def _to_study_params(self, params: Params) -> Params:
         """Convert `params` to the names and the scales of `_study_space`."""
         return {
-            self._short_names[name]: each.get_position(value)
-            if getattr(each := self._space[name], "quantiles", None)
+            get_short_name(name): each.get_position(value)
+            if (each := self._quantile_ranges.get(name))
             else value
             for name, value in params.items()
         }
 
-    def _suggest_params(self, trial: Any, choice_labels: dict[str, list[Any]]) -> Params:
+    def _suggest_params(self, trial: Any) -> Params:
         """Ask an Optuna or Rustuna trial for the parameters that are active."""
         params: Params = {}
-        for name, each in self._space.items():
+        for name, each in self._history.space.items():
             if not each.is_active(params):
                 continue
-            short_name = self._short_names[name]
+            short_name = get_short_name(name)
             if isinstance(each, Choices):
-                label = trial.suggest_categorical(short_name, choice_labels[name])
-                params[name] = each.choices[choice_labels[name].index(label)]
-            elif each.quantiles:
+                params[name] = each.choices[self._suggest_index(trial, short_name, each)]
+            elif name in self._quantile_ranges:
                 params[name] = each.get_value_at(trial.suggest_float(short_name, 0.0, 1.0))
             elif isinstance(each, IntRange):
                 params[name] = int(

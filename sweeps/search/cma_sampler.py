@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from cmaes import CMA
 
 from lcrc_dist.search_space import Choices, get_params_at
+from sweeps.config.schema import SearchConfig
 from sweeps.search.history import TrialHistory
 from sweeps.search.samplers import Params, Sampler
 
@@ -15,15 +15,15 @@ from sweeps.search.samplers import Params, Sampler
 class CmaSampler(Sampler):
     """A generation starts when the previous one has ended. Choices are drawn uniformly, as in Optuna."""
 
-    def __init__(self, history: TrialHistory, options: dict[str, Any]) -> None:
-        super().__init__(history)
+    def __init__(self, history: TrialHistory, config: SearchConfig) -> None:
+        super().__init__(history, config)
         self._numeric = {name: each for name, each in self._space.items() if not isinstance(each, Choices)}
         self._dimension = max(2, len(self._numeric))  # the package needs two; padding has no effect
         default_size = 4 + math.floor(3 * math.log(self._dimension))
         self._options = {
             "sigma": 0.25,
             "population_size": max(default_size, history.settings.in_flight),
-        } | options
+        } | config.sampler_options
         self._optimizer = self._create_optimizer(np.full(self._dimension, 0.5))
         self._told_count = 0
 

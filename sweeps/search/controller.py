@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from traceback import extract_tb
 from typing import Any
@@ -258,6 +258,12 @@ class StudyController:
         )
         recorded = self.state.trials.get(number)
         only_weights = recorded is not None and recorded.state is TrialState.COMPLETE
+        needs_check = self._settings.compute_constraints and state is TrialState.COMPLETE and not only_weights
+        if needs_check and self._call_component(
+            "sampler", lambda _: self._history.compute_violation(event), number
+        ):
+            state = TrialState.INFEASIBLE
+            event = replace(event, state=state)
         return EndedTrial(event, _merge_arrays(splits) if state is TrialState.COMPLETE else {}, only_weights)
 
 

@@ -5,8 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from lcrc_dist.search_space import SearchSpace
 from tracking.storage.schema import Objective, TrialEvent
 from tracking.storage.state import StudyState
+
+type ConstraintEvaluator = Callable[[SearchSpace, TrialEvent], list[float]]
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class SearchSettings:
     create_pruner: Callable[[TrialHistory], Any] | None = None
     early_stopping_trials: int | None = None
     has_ask_tell_sampler: bool = False  # these take long enough to run in actors
+    compute_constraints: ConstraintEvaluator | None = None
 
 
 class TrialHistory:
@@ -41,6 +45,13 @@ class TrialHistory:
 
     def is_recorded(self, number: int) -> bool:
         return number in self.state.trials or number in self.state.discarded_trials
+
+    def compute_violation(self, trial: TrialEvent) -> float:
+        """Return the sum of the sampler's constraints that are above 0, which is 0 for a feasible trial."""
+        if not (self.settings.compute_constraints and self.space):
+            return 0.0
+        constraints = self.settings.compute_constraints(self.space, trial) if trial.values else [math.inf]
+        return sum(max(value, 0.0) for value in constraints)
 
     def get_visible_count(self, number: int) -> int:
         return max(0, number - self.settings.in_flight + 1)

@@ -7,20 +7,19 @@ from rustuna.distributions import Distribution as RustunaDistribution
 from rustuna.trial import TrialState
 
 from lcrc_dist.search_space import Choices, Distribution, IntRange
+from sweeps.config.schema import SearchConfig
 from sweeps.search.adaptive import AskTellSampler, BlockSettings
 from sweeps.search.history import TrialHistory
 from sweeps.search.samplers import Params
 
 
 class RustunaSampler(AskTellSampler):
-    def __init__(self, history: TrialHistory, blocks: BlockSettings, options: dict[str, Any]) -> None:
-        super().__init__(history, blocks)
-        self._options: dict[str, Any] = {"n_startup_trials": 1} | options
+    _blocks = BlockSettings(size=32, best_count=25, latest_count=225, startup_count=8)
+
+    def __init__(self, history: TrialHistory, config: SearchConfig) -> None:
+        super().__init__(history, config)
         self._distributions = {
             name: _to_rustuna_distribution(each) for name, each in self._study_space.items()
-        }
-        self._choice_indices = {
-            name: list(range(each.size)) for name, each in self._space.items() if isinstance(each, Choices)
         }
         self._trials: dict[int, Any] = {}  # converted trials, which the next block's study reuses
 
@@ -28,7 +27,8 @@ class RustunaSampler(AskTellSampler):
         directions: Any = [
             "maximize" if each.maximize else "minimize" for each in self._history.settings.objectives
         ]
-        sampler = rustuna.samplers.TPESampler(seed=seed, **self._options)
+        options: dict[str, Any] = {"n_startup_trials": 1} | self._config.sampler_options
+        sampler = rustuna.samplers.TPESampler(seed=seed, **options)
         self._study = rustuna.create_study(sampler=sampler, directions=directions)
         self._previous_trials, self._trials = self._trials, {}
 
@@ -48,7 +48,10 @@ class RustunaSampler(AskTellSampler):
 
     def _ask_study(self) -> tuple[int, Params]:
         trial = self._study.ask()
-        return trial.number, self._suggest_params(trial, self._choice_indices)
+        return trial.number, self._suggest_params(trial)
+
+    def _suggest_index(self, trial: Any, name: str, choices: Choices) -> int:
+        return int(trial.suggest_categorical(name, list(range(choices.size))))
 
     def _tell(self, handle: int | None, number: int, params: Params, values: list[float]) -> None:
         if handle is None:

@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 
 from lcrc_dist.search_space import (
+    SearchSpace,
     drop_inactive,
     get_finite_axes,
     get_params_at,
     iterate_points,
     to_params_key,
 )
-from sweeps.search.history import TrialHistory
+from sweeps.config.schema import SearchConfig
+from sweeps.config.studies import get_grid_axes
+from sweeps.search.history import ConstraintEvaluator, TrialHistory
 
 type Params = dict[str, Any]
 
-_MAX_PROPOSALS = 3  # before a sampler that repeats itself is replaced by random points
 _MAX_RANDOM_POINTS = 50  # before a finite space is enumerated
 
 
@@ -29,8 +31,12 @@ class Sampler(ABC):
     All studies of a repeat use the same random numbers, which makes their comparison fairer.
     """
 
-    def __init__(self, history: TrialHistory) -> None:
-        self._history, self._space = history, history.space
+    compute_constraints: ConstraintEvaluator | None = None  # set by the first `ask`
+    _max_proposals = 3  # per trial, before `_draw_unused` replaces a sampler that repeats itself
+
+    def __init__(self, history: TrialHistory, config: SearchConfig) -> None:
+        self._history, self._config = history, config
+        self._space: SearchSpace = history.space  # a subclass may restrict it
         self._seed = history.settings.seed, history.state.repeat
         recorded_params = (trial.params for trial in history.state.trials.values())
         used_params = itertools.chain(recorded_params, history.proposed_params.values())
@@ -67,7 +73,7 @@ class Sampler(ABC):
         """Yield candidates for trial `number`. The next one is requested only if the last was a duplicate."""
 
     def _propose_limited(self, number: int) -> Iterator[Params]:
-        yield from itertools.islice(self._propose(number), _MAX_PROPOSALS)
+        yield from itertools.islice(self._propose(number), self._max_proposals)
 
     def _draw_unused(self, number: int) -> Iterator[Params]:
         rng = np.random.default_rng([*self._seed, number, 1])
@@ -102,9 +108,9 @@ class RandomSampler(Sampler):
 class GridSampler(Sampler):
     """Returns the first point of the grid that has not been evaluated."""
 
-    def __init__(self, history: TrialHistory, axes: Mapping[str, Sequence[Any]]) -> None:
-        super().__init__(history)
-        self._points = iterate_points(self._space, axes)
+    def __init__(self, history: TrialHistory, config: SearchConfig) -> None:
+        super().__init__(history, config)
+        self._points = iterate_points(self._space, get_grid_axes(self._space, config))
 
     def _propose(self, number: int) -> Iterator[Params]:
         return iter(())

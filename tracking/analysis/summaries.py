@@ -127,7 +127,7 @@ def summarize_study(storage: SweepStorage, study: Study, tracebacks: Mapping[str
         tests=tests,
         metrics=compute_mean_metrics([split for trial in best_trials for split in trial.split_metrics]),
         refit_metrics=compute_mean_metrics([refit.metrics for refit in refits]),
-        trials_completed=trial_counts[TrialState.COMPLETE],
+        trials_completed=trial_counts[TrialState.COMPLETE] + trial_counts[TrialState.INFEASIBLE],
         trials_failed=trial_counts[TrialState.FAILED],
         trials_total=sum(max(state.trial_count, len(state.trials)) for state in states),
         error=error,

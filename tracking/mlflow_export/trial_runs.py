@@ -16,6 +16,7 @@ from tracking.storage.schema import FileRange, TrialEvent, TrialState
 _PREVIEW_ROW_COUNT = 10  # of the lowest weights, and again of the highest
 _STATUSES = {
     TrialState.COMPLETE: RunStatus.FINISHED,
+    TrialState.INFEASIBLE: RunStatus.KILLED,
     TrialState.PRUNED: RunStatus.KILLED,
     TrialState.FAILED: RunStatus.FAILED,
 }

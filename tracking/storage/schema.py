@@ -15,6 +15,7 @@ FORMAT_VERSION = 2
 class TrialState(StrEnum):
     COMPLETE = "complete"  # scored on every split
     PRUNED = "pruned"  # stopped after some splits; never a study's best trial
+    INFEASIBLE = "infeasible"  # scored on every split, but violates the sampler's constraints; never the best
     FAILED = "failed"
 
 

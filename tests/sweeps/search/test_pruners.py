@@ -10,7 +10,6 @@ from tests.support.sweep_helpers import (
     run_shuffled,
 )
 from tests.support.toy_functions import evaluate_bowl
-from tracking.storage.schema import TrialState
 
 UNIT = {"low": 0.0, "high": 1.0}
 
@@ -57,7 +56,7 @@ def test_pruning_and_early_stopping_depend_on_neither_job_order_nor_kills(tmp_pa
     result = run_inline(sweep, tmp_path / "ordered")
     expected, state = read_deterministic_results(result.folder), get_state(result)
     assert len(state.trials) == state.best_trial.number + 4 + 25 < 200
-    assert {trial.state for trial in state.trials.values()} == set(TrialState)
+    assert {trial.state for trial in state.trials.values()} == {"complete", "pruned", "failed"}
     assert result.status == "finished"
     shuffled = run_shuffled(sweep, tmp_path / "shuffled").folder
     assert read_deterministic_results(shuffled) == expected
