@@ -62,6 +62,12 @@ $(VENV)/.installed: pyproject.toml $(VENV)/.created
 	$(INSTALL) --editable .
 	@touch $@
 
+# imbalanced-learn works with this scikit-learn, but one of its dependencies declares an older one.
+$(VENV)/.installed-dev: pyproject.toml $(VENV)/.created
+	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --no-deps 'imbalanced-learn>=0.14.2' sklearn-compat
+	@touch $@
+
 $(VENV)/.installed-%: pyproject.toml $(VENV)/.created
 	$(INSTALL) --editable '.[$*]'
 	@touch $@

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import FitFailedWarning
 from sklearn.utils import get_tags
 
 from lcrc_dist.errors import format_error
@@ -88,7 +87,7 @@ class EstimatorTask(Task):
             except Exception as error:  # a user's estimator can raise any exception
                 if isinstance(self.error_score, str) or np.isnan(self.error_score):
                     raise
-                warnings.warn(format_error(error), FitFailedWarning, stacklevel=1)
+                warnings.warn(f"the fit failed: {format_error(error)}", stacklevel=1)
                 return SplitResult({self.metric: self.error_score, FIT_FAILED_METRIC: 1.0})
             started = time.perf_counter()
             metrics = self._score_samples(fitted, validation) | {

@@ -33,6 +33,7 @@ from lcrc_dist.utils.sklearn_internals import (
 )
 from lcrc_dist.utils.thread_warnings import ignore_warnings
 from lcrc_dist.utils.validation import check_count
+from sweeps.config.studies import DEFAULT_TRIAL_COUNT
 from sweeps.execution.runner import RunOptions
 from sweeps.search_cv import results
 from sweeps.search_cv.engine import run_estimator_sweep
@@ -204,10 +205,6 @@ class SweepSearchCV(BaseSearchCV):
         SweepSearchCV
             This search.
         """
-        if y is None and get_tags(self).target_tags.required:
-            raise InputError(
-                f"{type(self.estimator).__name__} requires y to be passed, but the target y is None"
-            )
         if self.n_trials is not None:
             check_count("n_trials", self.n_trials)
         spaces, objects = convert_spaces(self.param_distributions, is_stored=self.out is not None)
@@ -215,6 +212,10 @@ class SweepSearchCV(BaseSearchCV):
         X, y = indexable(X, y)
         routed = self._get_routed_params_for_fit(index_metadata(X, params))
         task = self._create_task(objects, X, y, routed)
+        if y is None and get_tags(self).target_tags.required:
+            raise InputError(
+                f"{type(self.estimator).__name__} requires y to be passed, but the target y is None"
+            )
         for space in spaces:  # raises for a parameter that the estimator lacks
             task.spec.build_estimator({name: each.get_value_at(0) for name, each in space.items()})
         tables = self._get_tables(task, spaces)
@@ -286,16 +287,16 @@ class SweepSearchCV(BaseSearchCV):
         return True
 
     def _create_task(self, objects: dict[str, Any], X: Any, y: Any, routed: Any) -> EstimatorTask:
-        splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
-        splits = [(np.asarray(a), np.asarray(b)) for a, b in splitter.split(X, y, **routed.splitter.split)]
-        if not splits:
-            raise InputError("cv yields no splits")
         fit_params, is_routed = dict(routed.estimator.fit), get_config()["enable_metadata_routing"]
         if isinstance(self.estimator, Pipeline) and "sample_weight" in fit_params and not is_routed:
             fit_params[get_weight_argument(self.estimator) or "sample_weight"] = fit_params.pop(
                 "sample_weight"
             )
         scorers, score_params = self._route_scorers(routed.scorer.score, is_routed)
+        splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+        pairs = splitter.split(X, y, **routed.splitter.split)
+        if not (splits := [(np.asarray(train), np.asarray(test)) for train, test in pairs]):
+            raise InputError("cv yields no splits")
         seed = self.random_state
         seed = int(seed) if isinstance(seed, Integral) else int(check_random_state(seed).randint(2**31))
         try:
@@ -328,14 +329,14 @@ class SweepSearchCV(BaseSearchCV):
 
     def _get_tables(self, task: EstimatorTask, spaces: list[Any]) -> dict[str, Any]:
         sampler = self.sampler
-        if sampler == "auto":
-            limit = self.n_trials or MAX_TRIALS
+        if sampler in ("auto", "random"):  # a search that tries every point does so in the grid's order
+            limit = self.n_trials or (MAX_TRIALS if sampler == "auto" else DEFAULT_TRIAL_COUNT)
             is_grid = all(
                 all(isinstance(each, Choices) for each in space.values())
                 and count_points(space, get_finite_axes(space) or {}, limit + 1) <= limit
                 for space in spaces
             )
-            sampler = "grid" if is_grid else "tpe"
+            sampler = "grid" if is_grid else "tpe" if sampler == "auto" else sampler
         keys = ("pruner", "in_flight", "early_stopping_trials", "timeout", "trial_timeout")
         return {
             "name": self.name,
@@ -379,10 +380,13 @@ class SweepSearchCV(BaseSearchCV):
         self, task: EstimatorTask, trials: list[TrialEvent], jobs: list[dict[str, Any]]
     ) -> None:
         """If a job has failed, run its trial in this process, for the original exception and traceback."""
-        index = next((index for index, job in enumerate(jobs) if job["fit_error"]), None)
-        if index is None:
+        errors = [
+            jobs[index * task.split_count]["fit_error"] or each.error for index, each in enumerate(trials)
+        ]
+        trial, cause = next((pair for pair in zip(trials, errors, strict=True) if pair[1]), (None, None))
+        if trial is None:
             return
-        trial, task.error_score = trials[index // task.split_count], "raise"
+        task.error_score = "raise"
         try:
             for split_index in () if self.trial_timeout else range(task.split_count):
                 metrics = task.evaluate(trial.params, 0, split_index, NULL_CACHE).metrics
@@ -395,7 +399,7 @@ class SweepSearchCV(BaseSearchCV):
             except ValueError as summary:
                 error.add_note(str(summary))
             raise
-        raise SweepError(f"trial {trial.number} failed: {jobs[index]['fit_error'].strip()}")
+        raise SweepError(f"trial {trial.number} failed: {cause}")
 
     def _refit_estimator(self, estimator: Any, samples: SampleSet) -> None:
         started = time.perf_counter()

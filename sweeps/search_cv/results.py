@@ -17,12 +17,15 @@ def list_job_results(
 ) -> list[dict[str, Any]]:
     """Return one result per trial and split. The scores of a split that was pruned are NaN."""
     results = []
+    exceptions = {trial.error for trial in trials if trial.traceback}  # and not a score of NaN, or a crash
     for trial in trials:
         split_metrics = dict(zip(trial.split_indices, trial.split_metrics, strict=True))
         for index in range(task.split_count):
             metrics = split_metrics.get(index, {})
-            error = trial.error or (trial.warning if FIT_FAILED_METRIC in metrics else None)
-            missing_score = task.error_score if error else np.nan
+            error = trial.error if trial.error in exceptions else None
+            if FIT_FAILED_METRIC in metrics:
+                error = trial.warning
+            missing_score = task.error_score if FIT_FAILED_METRIC in metrics else np.nan
             # The mean times of a pruned trial are those of the splits that ran.
             timed = [metrics] if metrics else list(split_metrics.values()) or [{}]
             seconds = [sum(each.get(name, 0) for each in timed) / len(timed) for name in TIMING_METRICS]
@@ -32,7 +35,7 @@ def list_job_results(
                     "train_scores": {name: metrics.get(TRAIN_PREFIX + name, missing_score) for name in names},
                     "fit_time": seconds[0],
                     "score_time": seconds[1],
-                    "fit_error": error and f"{error}\n",
+                    "fit_error": error,
                 }
             )
     return results

@@ -8,6 +8,7 @@ from types import NoneType
 from typing import Any
 
 import numpy as np
+from sklearn.model_selection import ParameterGrid
 
 from lcrc_dist.errors import InputError
 from lcrc_dist.search_space import (
@@ -63,12 +64,8 @@ def _convert_values(name: str, values: Any) -> Distribution | list[Any]:
         return FloatRange(values.low, values.high, values.log, values.step)
     elif hasattr(values, "ppf"):
         return _convert_scipy_distribution(values)
-    is_list = isinstance(values, Sequence | np.ndarray) and not isinstance(values, str) and len(values) > 0
-    if not is_list:
-        raise InputError(
-            f"param_distributions[{name!r}] must be a non-empty list, or a SciPy or Optuna distribution; "
-            f"got {values!r:.60}. Put a single value in a list"
-        )
+    values = list(values) if isinstance(values, np.ndarray) and values.ndim else values
+    ParameterGrid({name: values})  # raises as GridSearchCV does, unless it is a non-empty list
     return list(values)
 
 
