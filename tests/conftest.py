@@ -17,3 +17,9 @@ settings.load_profile("seeded")
 @pytest.fixture
 def change_to_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def without_mlflow(monkeypatch):
+    """SweepSearchCV has no option to store a search without exporting it, which takes seconds."""
+    monkeypatch.setattr("sweeps.execution.runner.ExporterProcess", lambda _: None)

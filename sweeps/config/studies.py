@@ -69,12 +69,16 @@ def list_studies(config: SweepConfig) -> list[Study]:
                 f"search.enqueue: entry {index + 1} ({setting!r:.80}) fits no study. "
                 "Each key must be a searched parameter, and each value must be in its range"
             )
-    if config.search.has_custom_sampler:
-        from sweeps.config.optuna_objects import build_component, check_listed_names
-
-        check_listed_names((study.space for study in studies), build_component(config.search, "sampler"))
+    check_sampler_names(studies, config.search)
     ids = make_unique([study.id for study in studies])
     return [replace(study, id=study_id) for study, study_id in zip(studies, ids, strict=True)]
+
+
+def check_sampler_names(studies: list[Study], search: SearchConfig) -> None:
+    if search.has_custom_sampler:
+        from sweeps.config.optuna_objects import build_component, check_listed_names
+
+        check_listed_names((study.space for study in studies), build_component(search, "sampler"))
 
 
 def make_unique(names: list[str], taken: Iterable[str] = ()) -> Iterator[str]:

@@ -171,8 +171,11 @@ def _count_off_grid(
         return 0
     points = itertools.islice(iterate_points(space, get_grid_axes(space, search)), point_count)
     keys, enqueued = set(map(to_params_key, points)), list_enqueued(space, search)
-    return sum(
-        to_params_key(trial.params) not in keys
-        and not any(trial.params | each == trial.params for each in enqueued)
-        for trial in trials
-    )
+    keys.update(map(to_params_key, enqueued))
+    name_sets = {frozenset(space), *map(frozenset, enqueued)}  # an enqueued setting may omit parameters
+
+    def is_planned(params: dict[str, Any]) -> bool:
+        subsets = ({name: params[name] for name in names & params.keys()} for names in name_sets)
+        return any(to_params_key(subset) in keys for subset in subsets)
+
+    return sum(not is_planned(trial.params) for trial in trials)

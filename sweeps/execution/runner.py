@@ -35,6 +35,7 @@ from tracking.storage.writer import JournalWriter, lock_sweep_directory
 
 log = logging.getLogger("lcrc")
 
+NO_FEASIBLE_TRIAL = "no trial met the sampler's constraints"
 _FLUSH_TIMEOUT_SECONDS = 3.0  # for the MLflow export after an interruption or a timeout
 # A sampler actor imports these before it counts as ready.
 _SAMPLER_MODULES = ("sweeps.search.factory", "sweeps.search.optuna_samplers", "scipy.stats.qmc")
@@ -140,7 +141,8 @@ def raise_on_failure(storage: SweepStorage, strict: bool) -> None:
     if storage.status is SweepStatus.FAILED:
         state = next(iter(storage.states.values()))
         events = [state.refit] if state.refit else state.trials.values()
-        raise SweepError(f"every study failed: {next((each.error for each in events if each.error), '')}")
+        cause = next((each.error for each in events if each.error), NO_FEASIBLE_TRIAL)
+        raise SweepError(f"every study failed: {cause}")
     if strict and any(state.has_failed for state in storage.states.values()):
         raise SweepError(messages.format_failed_studies(storage))
 

@@ -13,7 +13,7 @@ import numpy as np
 from lcrc_dist.errors import SweepError, format_error
 from lcrc_dist.search_space import round_significant
 from lcrc_dist.tasks.base import RefitResult, SplitResult
-from lcrc_dist.tasks.group import DATASET_INDEX_PARAM
+from lcrc_dist.tasks.group import create_job_params
 from lcrc_dist.workers.protocol import EvaluateJob, JobResult, RefitJob
 from sweeps.search.history import SearchSettings, TrialHistory
 from sweeps.search.proposer import TrialProposer
@@ -194,10 +194,7 @@ class StudyController:
         return StopEvent(*self.state.key, self._count_started_trials(), reason)
 
     def _get_job_params(self, params: dict[str, Any]) -> dict[str, Any]:
-        study = self.state.study
-        return (
-            study.fixed | params | ({DATASET_INDEX_PARAM: study.dataset_index} if study.dataset_index else {})
-        )
+        return create_job_params(self.state.study.fixed | params, self.state.study.dataset_index)
 
     def _create_jobs(self, number: int, split_indices: list[int]) -> list[EvaluateJob]:
         trial = self._running[number]

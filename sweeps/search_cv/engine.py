@@ -26,7 +26,7 @@ from lcrc_dist.workers.protocol import EvaluateJob, Executor, Job
 from lcrc_dist.workers.ray_backend.executor import has_idle_local_ray
 from sweeps.config.datasets import DatasetConfig
 from sweeps.config.schema import SweepConfig
-from sweeps.config.studies import get_trial_count, make_unique
+from sweeps.config.studies import check_sampler_names, get_trial_count, make_unique
 from sweeps.execution.console import log_to_stderr
 from sweeps.execution.messages import log_export_result
 from sweeps.execution.plan import Plan
@@ -72,6 +72,7 @@ def run_estimator_sweep(
         Study(study_id, fixed, space, get_trial_count(space, config.search))
         for study_id, space in zip(make_unique([estimator_type.__name__] * len(spaces)), spaces, strict=True)
     ]
+    check_sampler_names(studies, config.search)
     settings = {key: value for key, value in get_config().items() if key not in _DISPLAY_SETTINGS}
     common = {kind: [task.spec.estimator, task.scorers], "the configuration of scikit-learn": settings}
     choices = [dict(_iterate_object_choices(task, space)) for space in spaces]

@@ -34,7 +34,7 @@ from lcrc_dist.utils.sklearn_internals import (
 from lcrc_dist.utils.thread_warnings import ignore_warnings
 from lcrc_dist.utils.validation import check_count
 from sweeps.config.studies import DEFAULT_TRIAL_COUNT
-from sweeps.execution.runner import RunOptions
+from sweeps.execution.runner import NO_FEASIBLE_TRIAL, RunOptions
 from sweeps.search_cv import results
 from sweeps.search_cv.engine import run_estimator_sweep
 from sweeps.search_cv.spaces import convert_spaces
@@ -105,7 +105,8 @@ class SweepSearchCV(BaseSearchCV):
     Attributes
     ----------
     cv_results_ : dict
-        As for GridSearchCV, plus "state": "complete", "pruned" or "failed". Splits that did not run are NaN.
+        As for GridSearchCV, plus "state": "complete", "pruned", "infeasible" or "failed". Splits that did
+        not run are NaN.
     best_estimator_ : estimator
         The refitted estimator, unless `refit` is False.
     best_params_ : dict
@@ -272,6 +273,14 @@ class SweepSearchCV(BaseSearchCV):
             search = copy.copy(self).set_params(refit=self._optimized_metric)
         return BaseSearchCV.score(search, X, y, **params)
 
+    def __sklearn_clone__(self) -> Self:
+        search = copy.copy(self)
+        if not isinstance(self.sampler, str):
+            from sweeps.config.optuna_internals import copy_component
+
+            search.sampler = copy_component(self.sampler)  # `clone` cannot copy a genetic sampler's lock
+        return BaseSearchCV.__sklearn_clone__(search)
+
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), copy.deepcopy(get_tags(self.estimator))
         tags.input_tags, tags.target_tags = inner.input_tags, inner.target_tags
@@ -357,7 +366,10 @@ class SweepSearchCV(BaseSearchCV):
         if not best_trials or all(job["fit_error"] for job in jobs) or self.error_score == "raise":
             self._raise_failure(task, trials, jobs)
         if not best_trials:
-            raise SweepError(f"no trial completed within timeout={self.timeout} s")
+            is_infeasible = any(trial.state is TrialState.INFEASIBLE for trial in trials)
+            raise SweepError(
+                NO_FEASIBLE_TRIAL if is_infeasible else f"no trial completed within timeout={self.timeout} s"
+            )
         report_fit_failures(jobs, self.error_score)
         params = [task.spec.decode_params(trial.params) for trial in trials]
         # It would warn that the scores of pruned trials are NaN.

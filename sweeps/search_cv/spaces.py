@@ -93,9 +93,12 @@ def _convert_scipy_distribution(frozen: Any) -> Distribution:
 
 
 def _encode_choices(values: list[Any], objects: dict[str, Any], is_stored: bool) -> Choices:
-    """Equal scalars are one choice. Any other value is one of its own, and is added to `objects`."""
+    """Each position is a choice. An object or a repeated scalar gets a name, and is added to `objects`."""
     choices = [value.item() if isinstance(value, np.generic) else value for value in values]
-    indices = [index for index, each in enumerate(choices) if type(each) not in _SCALAR_TYPES]
+    scalars = {
+        repr(each): index for index, each in reversed(list(enumerate(choices))) if type(each) in _SCALAR_TYPES
+    }
+    indices = sorted(set(range(len(choices))) - set(scalars.values()))
     names = {index: name_object(choices[index]) if is_stored else str(index) for index in indices}
     name_counts = Counter(names.values())
     for index, name in names.items():
@@ -105,7 +108,7 @@ def _encode_choices(values: list[Any], objects: dict[str, Any], is_stored: bool)
         while to_value_key(stored) in objects:
             stored["fingerprint"] += "+"
         objects[to_value_key(stored)], choices[index] = choices[index], stored
-    return Choices(list({to_value_key(choice): choice for choice in choices}.values()))
+    return Choices(choices)
 
 
 def describe_object(value: Any) -> str:
