@@ -84,7 +84,9 @@ TYPE_SPECS = {
         categories="categories_",
     ),
     "densifier": _define_estimator("features.tabular:Densifier"),
-    "image_embedder": _define_estimator("features.embeddings:ImageEmbedder", revision="revision_"),
+    "image_embedder": _define_estimator(
+        "features.embeddings:ImageEmbedder", revision="revision_", version="version_"
+    ),
     "decision_rule": _define_record(
         "classifiers.prediction:DecisionRule", encoder="encoder", scorers="scorers"
     ),

@@ -9,8 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-# Part of the file name. Increase it when a change to decoding, preprocessing or pooling alters embeddings.
-_VERSION = 1
 _LOCK_TIMEOUT_SECONDS = 30
 
 
@@ -23,8 +21,8 @@ def get_cache_directory() -> Path:
 class EmbeddingCache:
     """Maps content hashes to float32 vectors. If the file is unusable, it warns and caches nothing."""
 
-    def __init__(self, revision: str, is_enabled: bool = True) -> None:
-        self._path = get_cache_directory() / f"{revision}.v{_VERSION}.sqlite"
+    def __init__(self, revision: str, version: int, is_enabled: bool = True) -> None:
+        self._path = get_cache_directory() / f"{revision}.v{version}.sqlite"
         self._connection: sqlite3.Connection | None = None
         if not is_enabled:
             return

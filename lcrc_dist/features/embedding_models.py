@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from lcrc_dist.errors import InputError, format_error
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+# Increase it when a change to decoding, preprocessing or pooling alters embeddings. Saved models store it.
+EMBEDDING_VERSION = 2
 DEFAULT_MODEL = "facebook/dinov2-small"
 INSTALL_COMMAND = "pip install 'lcrc-dist[vision]'"
 REQUIRED_MODULES = ("huggingface_hub", "timm", "torch", "torchvision", "transformers")
@@ -26,6 +29,7 @@ _FILE_PATTERNS = [
     "model*.safetensors",
     "model.safetensors.index.json",
 ]
+_CLASS_TOKEN_PARAMETER = re.compile(r"(^|\.)(cls_token|class_token|class_embedding)$")
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,8 @@ def locate_model(name: str, revision: str | None) -> ModelSnapshot:
     if not is_local:
         return ModelSnapshot(name, directory, directory.name)
     paths = sorted({path for pattern in _FILE_PATTERNS for path in directory.glob(pattern)})
-    actual = _hash_files(tuple((path, path.stat().st_size, path.stat().st_mtime_ns) for path in paths))
+    # Every write changes ctime, whereas copying tools preserve mtime, and new weights have the same size.
+    actual = _hash_files(tuple((path, path.stat().st_ino, path.stat().st_ctime_ns) for path in paths))
     if revision not in (None, actual):
         raise InputError(f"model {name!r} has changed: its files have revision {actual}; expected {revision}")
     return ModelSnapshot(name, directory, actual)
@@ -76,7 +81,7 @@ def _download_model(name: str, revision: str | None) -> Path:
 
 @functools.cache
 def _hash_files(files: tuple[tuple[Path, int, int], ...]) -> str:
-    """Hash the contents. The sizes and modification times in `files` only invalidate the memoized result."""
+    """Hash the contents. The inodes and change times in `files` only invalidate the memoized result."""
     digest = hashlib.sha256()
     for path, _, _ in files:
         with path.open("rb") as file:
@@ -85,16 +90,16 @@ def _hash_files(files: tuple[tuple[Path, int, int], ...]) -> str:
 
 
 @functools.lru_cache(maxsize=1)
-def load_encoder(snapshot: ModelSnapshot, device: str | None) -> ImageEncoder:
+def load_encoder(snapshot: ModelSnapshot, device: str | None, version: int) -> ImageEncoder:
     """Load a model. The most recent one stays in memory, so that repeated predictions do not reload it."""
     with _translate_model_errors(snapshot.name):
-        return ImageEncoder(snapshot, device)
+        return ImageEncoder(snapshot, device, version)
 
 
 class ImageEncoder:
     """A Transformers or timm model without its classification head, and its preprocessing."""
 
-    def __init__(self, snapshot: ModelSnapshot, device: str | None) -> None:
+    def __init__(self, snapshot: ModelSnapshot, device: str | None, version: int) -> None:
         import torch
         from transformers import AutoImageProcessor, AutoModel
 
@@ -114,9 +119,9 @@ class ImageEncoder:
         if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
             raise InputError(f"model {self._name!r} lacks {len(missing)} weights, such as {missing[0]!r}")
         self._has_trained_pooler = not report["missing_keys"]
-        if hasattr(
-            model.config, "mask_ratio"
-        ):  # a masked autoencoder drops random patches, also in eval mode
+        # Version 1 took the first token of every model, and the classifiers saved with it expect that.
+        self._uses_first_token = version == 1 or any(map(_CLASS_TOKEN_PARAMETER.search, model.state_dict()))
+        if hasattr(model.config, "mask_ratio"):  # a masked autoencoder drops patches, also in eval mode
             model.config.mask_ratio = 0.0
         self._model = model.to(self._device).eval()
 
@@ -139,8 +144,10 @@ class ImageEncoder:
                 features = output.pooler_output.flatten(1)
             elif output.last_hidden_state.ndim == 4:  # a feature map
                 features = output.last_hidden_state.mean(dim=(2, 3))
-            else:  # the class token
+            elif self._uses_first_token:
                 features = output.last_hidden_state[:, 0]
+            else:  # every token is a patch
+                features = output.last_hidden_state.mean(dim=1)
             return features.cpu().numpy().copy()
 
 

@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from lcrc_dist.errors import InputError
 from lcrc_dist.features.embedding_cache import EmbeddingCache
-from lcrc_dist.features.embedding_models import DEFAULT_MODEL, load_encoder, locate_model
+from lcrc_dist.features.embedding_models import DEFAULT_MODEL, EMBEDDING_VERSION, load_encoder, locate_model
 from lcrc_dist.utils.batch_mapper import BatchMapper
 from lcrc_dist.utils.image_decoding import (
     ImageFile,
@@ -65,12 +65,16 @@ class ImageEmbedder(TransformerMixin, BaseEstimator):
     ----------
     revision_ : str
         The commit of the model, or a hash of the files of a local model. `transform` uses this revision.
+    version_ : int
+        The version of the preprocessing and pooling rules. A saved model keeps those it was fitted with.
 
     Examples
     --------
     >>> pipeline = make_pipeline(ImageEmbedder("facebook/dinov2-small"), LCRC())  # doctest: +SKIP
     >>> pipeline.fit(["cat1.jpg", "dog1.jpg"], ["cat", "dog"]).predict(["new.jpg"])  # doctest: +SKIP
     """
+
+    version_ = 1  # of a model that was saved without this attribute
 
     def __init__(
         self,
@@ -115,6 +119,7 @@ class ImageEmbedder(TransformerMixin, BaseEstimator):
         check_count("batch_size", self.batch_size)
         check_flag("cache", self.cache)
         self.revision_ = locate_model(os.fspath(self.model), self.revision).revision
+        self.version_ = EMBEDDING_VERSION
         return self
 
     def transform(self, X: Any) -> np.ndarray:
@@ -191,13 +196,11 @@ def embed_images(embedder: ImageEmbedder, X: Any, map_batches: BatchMapper = map
                 yield list(batch.values())
                 batch = {}
 
-    model = os.fspath(embedder.model)
-    embed_batch = partial(_embed_batch, model, embedder.revision_, embedder.device, embedder.max_value)
     with (
-        closing(EmbeddingCache(embedder.revision_, embedder.cache)) as cache,
+        closing(EmbeddingCache(embedder.revision_, embedder.version_, embedder.cache)) as cache,
         progress_bar("embed") as report_progress,
     ):
-        for vectors in map_batches(embed_batch, generate_batches()):
+        for vectors in map_batches(partial(_embed_batch, embedder), generate_batches()):
             keys = pending_batches.popleft()
             cache.write(keys, vectors)
             for key, vector in zip(keys, vectors, strict=True):
@@ -250,10 +253,9 @@ def _load_payload(image: Any, row: int) -> _ImagePayload:
     return _ImagePayload(name, pixels)
 
 
-def _embed_batch(
-    model: str, revision: str, device: str | None, max_value: float | None, batch: list[_ImagePayload]
-) -> np.ndarray:
-    encoder = load_encoder(locate_model(model, revision), device)
+def _embed_batch(embedder: ImageEmbedder, batch: list[_ImagePayload]) -> np.ndarray:
+    model, max_value = os.fspath(embedder.model), embedder.max_value
+    encoder = load_encoder(locate_model(model, embedder.revision_), embedder.device, embedder.version_)
     # Each thread reduces its image to the model's input size at once, so few full-size images are in memory.
     with ThreadPoolExecutor(min(os.process_cpu_count() or 1, _MAX_DECODE_THREADS)) as pool:
         tensors = list(pool.map(lambda payload: encoder.preprocess(_decode_rgb(payload, max_value)), batch))

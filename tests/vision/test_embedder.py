@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import tracemalloc
 from pathlib import Path
@@ -10,6 +11,7 @@ from skimage import data
 from sklearn.base import clone
 
 from lcrc_dist import ImageEmbedder, InputError
+from lcrc_dist.serialization import export_object, restore_object
 
 pytestmark = pytest.mark.vision
 
@@ -25,7 +27,7 @@ def save_photos(photos=PHOTOS):
     return [f"{index}.png" for index in range(len(photos))]
 
 
-def save_tiny_model(architecture="ViTForImageClassification", seed=0, directory="model"):
+def save_tiny_model(architecture="ViTForImageClassification", seed=0, directory="model", **overrides):
     """Save a small model with random weights, and return it."""
     import torch
     import transformers
@@ -35,10 +37,17 @@ def save_tiny_model(architecture="ViTForImageClassification", seed=0, directory=
     settings = (
         {"vision_config": TINY_VISION, "text_config": TINY} if architecture == "CLIPModel" else TINY_VISION
     )
-    model = model_class(model_class.config_class(**settings)).eval()
+    model = model_class(model_class.config_class(**settings, **overrides)).eval()
     model.save_pretrained(directory)
     transformers.ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained(directory)
     return model
+
+
+def compute_tokens(model):
+    from transformers import AutoImageProcessor
+
+    inputs = AutoImageProcessor.from_pretrained("model")(images=PHOTOS, return_tensors="pt")
+    return model.base_model(**inputs).last_hidden_state.detach().numpy()
 
 
 def test_dinov2_equals_the_transformers_recipe():
@@ -76,6 +85,38 @@ def test_local_models_use_only_their_stored_weights(architecture):
         model.config.mask_ratio = 0.0
         expected = model.base_model(**inputs).last_hidden_state[:, 0]
     np.testing.assert_allclose(ImageEmbedder("model").fit_transform(PHOTOS), expected.detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("architecture", ["IJepaModel", "SiglipVisionModel"])
+def test_a_model_without_a_class_token_gives_the_mean_of_its_patches(architecture):
+    model = save_tiny_model(architecture, vision_use_head=False)
+    expected = compute_tokens(model).mean(axis=1)
+    np.testing.assert_allclose(ImageEmbedder("model").fit_transform(PHOTOS), expected, atol=1e-5)
+
+
+def test_a_saved_embedder_keeps_its_pooling_and_does_not_share_cached_embeddings():
+    tokens = compute_tokens(save_tiny_model("IJepaModel"))
+    stored = export_object("image_embedder", ImageEmbedder("model").fit())
+    released_state = {"revision": stored.state["revision"]}  # all that release 0.2.0 stores
+    for state, expected in [(released_state, tokens[:, 0]), (stored.state, tokens.mean(axis=1))]:
+        embedder = restore_object(stored.tag, stored.params, state)
+        np.testing.assert_allclose(embedder.transform(PHOTOS), expected, atol=1e-5)
+
+
+def test_new_weights_of_the_same_size_and_mtime_change_the_revision():
+    save_tiny_model()
+    tokens = compute_tokens(save_tiny_model(seed=1, directory="other"))
+    first = ImageEmbedder("model").fit()
+    first.transform(PHOTOS)
+    path = Path("model/model.safetensors")
+    status = path.stat()
+    shutil.copyfile("other/model.safetensors", path)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert path.stat().st_size == status.st_size
+
+    second = ImageEmbedder("model").fit()
+    assert first.revision_ != second.revision_ == ImageEmbedder("other").fit().revision_
+    np.testing.assert_allclose(second.transform(PHOTOS), tokens[:, 0], atol=1e-5)
 
 
 def test_every_form_of_an_image_gives_the_same_embedding():
