@@ -1,11 +1,11 @@
 """Text in the encodings that editors, shells and spreadsheets save."""
 
-import codecs
 from pathlib import Path
 
 import numpy as np
 
 from lcrc_dist.data.formats.compression import Buffer, read_bytes
+from lcrc_dist.data.limits import check_memory
 from lcrc_dist.errors import InputError
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -26,21 +26,9 @@ def decode_text(content: bytes) -> str | None:
 def read_utf8(path: Path) -> Buffer:
     """Return a text file, which may be compressed, as UTF-8 with line feeds."""
     content = read_bytes(path)
-    if not _is_plain_utf8(content):
+    if np.frombuffer(content, np.uint8).max(initial=0) > 127:  # ASCII stays memory-mapped
+        check_memory(path.name, 4 * len(content))
         content = (decode_text(content[:]) or "").encode()
     if not content or b"\0" in content[:4096]:
         raise InputError(f"{path} is neither a supported format nor text. Save a table as CSV in UTF-8")
     return content if content.find(b"\n") >= 0 else content[:].replace(b"\r", b"\n")
-
-
-def _is_plain_utf8(content: Buffer) -> bool:
-    """Return whether `content` is UTF-8 without a byte-order mark. Arrow validates it without a copy."""
-    import pyarrow as pa
-
-    offsets = np.array([0, len(content)], np.int64)
-    text = pa.Array.from_buffers(pa.large_string(), 1, [None, pa.py_buffer(offsets), pa.py_buffer(content)])
-    try:
-        text.validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return content[:3] != codecs.BOM_UTF8
