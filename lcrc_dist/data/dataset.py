@@ -1,8 +1,8 @@
-"""A loaded data set and its splits. Workers unpickle these, so this module imports NumPy only."""
+"""A loaded data set and its layout. Workers unpickle these, so this module imports NumPy only."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
@@ -10,14 +10,58 @@ if TYPE_CHECKING:
     import pandas as pd
     from scipy.sparse import csr_array
 
-    from lcrc_dist.data.layout import Layout
-
 type Order = Literal["C", "F"]
 type TargetType = Literal["classes", "continuous"]
 type LabelSource = Literal["array", "table", "text"]
 type Container = Literal["dense", "sparse", "frame"]
 type ColumnType = Literal["number", "category", "date"]
 type FeatureMatrix = np.ndarray | csr_array | pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a raw sample is read. The field names are the keys of `layout_` in a model file."""
+
+    n_features: int
+    image_shape: tuple[int, ...] | None = None  # (height, width), or (height, width, 3) for color
+    image_order: Order = "C"
+    feature_names: tuple[str, ...] | None = None
+    container: Container = "dense"
+    dtype: str = "float64"  # of a dense or sparse matrix
+    column_types: tuple[ColumnType, ...] | None = None  # of a DataFrame
+    column_numbers: tuple[int, ...] | None = None  # 1-based, if the table has no header
+    list_columns: dict[str, int] = field(default_factory=dict)  # column name → list length
+    index_base: int | None = None  # of a libsvm file
+    transposed: bool = False  # whether the source has its samples along the last axis
+    table_options: dict[str, Any] = field(default_factory=dict)  # keys of [data] that also apply to queries
+    categories: dict[str, list[str]] = field(default_factory=dict)  # by feature name
+    zero_features: tuple[int, ...] | None = None  # the first features that are zero in every sample
+    min_sample_magnitude: float = 0.0  # the 5% quantile of the samples' largest absolute values
+    value_range: tuple[float, float] | None = None  # over all numeric training values
+    fill_values: tuple[float, ...] | None = None  # column means of a table without missing values
+    target_type: TargetType = "classes"
+    takes_image_files: bool = False  # whether the first step decodes the images itself
+
+    def get_column_types(self) -> tuple[ColumnType, ...]:
+        """Return the type of each feature. All features of a matrix are numbers."""
+        default: tuple[ColumnType, ...] = ("number",)
+        return self.column_types or default * self.n_features
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """Parse a stored layout of format 1 or 2. Unknown keys, such as "classes", are ignored."""
+        values: dict[str, Any] = {
+            key.name: tuple(value) if isinstance(value := stored[key.name], list) else value
+            for key in fields(cls)
+            if key.name in stored
+        }
+        # Format 1 encodes a missing header and zero-based libsvm indices in the feature names.
+        if "container" not in stored and (names := values.get("feature_names")):
+            if all(name.startswith("column ") and name[7:].isdigit() for name in names):
+                values["column_numbers"] = tuple(int(name.split()[1]) for name in names)
+            elif names[0] == "0":
+                values["index_base"] = 0
+        return cls(**values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +162,3 @@ def count_bytes(X: Any) -> int:
             return X.data.nbytes + X.indices.nbytes + X.indptr.nbytes
         case "frame":
             return int(X.memory_usage(deep=True).sum())
-
-
-def are_numbered(feature_names: Sequence[str]) -> bool:
-    """Return whether a format 1 layout's names denote the columns of a table without a header."""
-    return all(name.startswith("column ") and name[7:].isdigit() for name in feature_names)

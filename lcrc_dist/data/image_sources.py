@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from lcrc_dist.data.config import DataTable, NamedTestTable
+from lcrc_dist.data.dataset import Layout
 from lcrc_dist.data.formats.images import (
     IMAGE_SUFFIXES,
     decode_images,
@@ -28,7 +29,6 @@ from lcrc_dist.data.inference.image_layout import (
     unwrap_split,
 )
 from lcrc_dist.data.labels import format_shape
-from lcrc_dist.data.layout import Layout
 from lcrc_dist.data.samples import Samples
 from lcrc_dist.data.table import Table
 from lcrc_dist.errors import InputError

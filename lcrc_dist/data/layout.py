@@ -1,70 +1,14 @@
-"""The layout of a raw sample: what a saved model needs in order to read new samples."""
+"""The layout to store with a model: what it needs in order to read and check new samples."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any, Self
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
-from lcrc_dist.data.dataset import (
-    ColumnType,
-    Container,
-    Dataset,
-    Order,
-    TargetType,
-    are_numbered,
-    get_column_types,
-    get_container,
-    take_rows,
-)
+from lcrc_dist.data.dataset import Dataset, Layout, get_column_types, get_container, take_rows
 from lcrc_dist.data.variables import convert_to_dense
 
 _MAX_ZERO_FEATURES = 1000
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The field names are the keys of a model's `layout_`, so they are part of the model file format."""
-
-    n_features: int
-    image_shape: tuple[int, ...] | None = None  # (height, width), or (height, width, 3) for color
-    image_order: Order = "C"
-    feature_names: tuple[str, ...] | None = None
-    container: Container = "dense"
-    dtype: str = "float64"  # of a dense or sparse matrix
-    column_types: tuple[ColumnType, ...] | None = None  # of a DataFrame
-    column_numbers: tuple[int, ...] | None = None  # 1-based, if the table has no header
-    list_columns: dict[str, int] = field(default_factory=dict)  # column name → list length
-    index_base: int | None = None  # of a libsvm file
-    transposed: bool = False  # whether the source has its samples along the last axis
-    table_options: dict[str, Any] = field(default_factory=dict)  # keys of [data] that also apply to queries
-    categories: dict[str, list[str]] = field(default_factory=dict)  # by feature name
-    zero_features: tuple[int, ...] | None = None  # the first features that are zero in every sample
-    min_sample_magnitude: float = 0.0  # the 5% quantile of the samples' largest absolute values
-    value_range: tuple[float, float] | None = None  # over all numeric training values
-    fill_values: tuple[float, ...] | None = None  # column means of a table without missing values
-    target_type: TargetType = "classes"
-    takes_image_files: bool = False  # whether the first step decodes the images itself
-
-    def get_column_types(self) -> tuple[ColumnType, ...]:
-        default: tuple[ColumnType, ...] = ("number",)
-        return self.column_types or default * self.n_features
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        """Parse a stored layout of format 1 or 2. Unknown keys, such as "classes", are ignored."""
-        values: dict[str, Any] = {
-            key.name: tuple(value) if isinstance(value := stored[key.name], list) else value
-            for key in fields(cls)
-            if key.name in stored
-        }
-        # Format 1 encodes a missing header and zero-based libsvm indices in the feature names.
-        if "container" not in stored and (names := values.get("feature_names")):
-            if are_numbered(names):
-                values["column_numbers"] = tuple(int(name.split()[1]) for name in names)
-            elif names[0] == "0":
-                values["index_base"] = 0
-        return cls(**values)
 
 
 def build_layout(dataset: Dataset, rows: np.ndarray | None = None) -> dict[str, Any]:

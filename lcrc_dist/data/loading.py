@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from lcrc_dist.data.config import DataTable, NamedTestTable, SourceTable, is_name
-from lcrc_dist.data.dataset import Dataset, TargetType, count_bytes, get_container, take_rows
+from lcrc_dist.data.dataset import Dataset, Layout, TargetType, count_bytes, get_container, take_rows
 from lcrc_dist.data.formats.builtins import load_builtin
 from lcrc_dist.data.formats.registry import HDF5, MATLAB, NUMPY
 from lcrc_dist.data.inference.variables import find_train_test_pairs
 from lcrc_dist.data.labels import concatenate_labels, convert_to_labels, format_shape
-from lcrc_dist.data.layout import Layout
 from lcrc_dist.data.limits import check_memory, translate_memory_errors
 from lcrc_dist.data.samples import Samples, build_feature_matrix, convert_to_frame, infer_layout
 from lcrc_dist.data.sources import SampleReader

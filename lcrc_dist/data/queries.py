@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from lcrc_dist.data.config import DataTable
-from lcrc_dist.data.dataset import get_container
+from lcrc_dist.data.dataset import Layout, get_container
 from lcrc_dist.data.formats.registry import detect_format
 from lcrc_dist.data.image_sources import ImageReader
-from lcrc_dist.data.layout import Layout, get_numeric_values
+from lcrc_dist.data.layout import get_numeric_values
 from lcrc_dist.data.limits import translate_memory_errors
 from lcrc_dist.data.reader import is_frame
 from lcrc_dist.data.samples import build_feature_matrix, convert_to_frame

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lcrc_dist.data.dataset import Order, get_column_types, get_container
+from lcrc_dist.data.dataset import Layout, Order, get_column_types, get_container
 from lcrc_dist.data.formats.images import resize_image
-from lcrc_dist.data.layout import Layout
 from lcrc_dist.data.limits import check_allocation
 from lcrc_dist.data.table import Table
 from lcrc_dist.data.variables import convert_to_dense

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lcrc_dist.data.config import DataTable, SourceTable, is_name
-from lcrc_dist.data.dataset import TargetType
+from lcrc_dist.data.dataset import Layout, TargetType
 from lcrc_dist.data.errors import MissingLabelsError
 from lcrc_dist.data.formats.registry import IMAGE, IMAGE_DIRECTORY, LIBSVM, MATLAB, SPREADSHEET
 from lcrc_dist.data.frames import FeatureParser
@@ -18,7 +18,6 @@ from lcrc_dist.data.inference.libsvm import align_libsvm_features
 from lcrc_dist.data.inference.targets import TargetParser
 from lcrc_dist.data.inference.variables import choose_labels, choose_matrix, choose_pair, orient_samples
 from lcrc_dist.data.labels import convert_to_labels, find_one_hot_axis
-from lcrc_dist.data.layout import Layout
 from lcrc_dist.data.reader import DataReader, is_frame, read_frame
 from lcrc_dist.data.samples import Samples
 from lcrc_dist.data.table import Table

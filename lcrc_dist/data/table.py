@@ -142,6 +142,9 @@ class Table:
     def is_text(self, index: int) -> bool:
         return isinstance(self.columns[index], TextColumn)
 
+    def is_empty(self, index: int) -> bool:
+        return not self.is_text(index) and all(np.isnan(self.get_values(index, n)).all() for n in (1, None))
+
     def is_non_numeric(self, index: int) -> bool:
         """Return whether a column is real text, as opposed to numbers with a few invalid cells."""
         if not self.is_text(index):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lcrc_dist.data.config import DataTable, is_name
-from lcrc_dist.data.dataset import ColumnType, get_container
+from lcrc_dist.data.dataset import ColumnType, Layout, get_container
 from lcrc_dist.data.frames import INVALID_CELL_HINT, FeatureParser, infer_column_type, mask_missing_values
 from lcrc_dist.data.inference.columns import (
     choose_feature_columns,
@@ -15,7 +15,6 @@ from lcrc_dist.data.inference.columns import (
     match_feature_columns,
 )
 from lcrc_dist.data.inference.targets import TargetParser
-from lcrc_dist.data.layout import Layout
 from lcrc_dist.data.samples import Samples
 from lcrc_dist.data.table import Table, normalize_name
 from lcrc_dist.data.weights import convert_to_weights
@@ -149,7 +148,7 @@ class TableSampleParser:
             indices = choose_feature_columns(
                 table, free, notes, keep_ids=self.config.ignore == [], typed=given_types
             )
-            if empty := [index for index in indices if _is_empty(table, index)]:
+            if empty := list(filter(table.is_empty, indices)):
                 notes.append(f"Left out the empty columns {table.format_columns(empty)}.")
                 indices = [index for index in indices if index not in empty]
         return {
@@ -161,12 +160,6 @@ class TableSampleParser:
 def _parse_column_key(table: Table, key: str) -> str | int:
     """TOML keys are strings, so a column's number arrives as one."""
     return int(key) if key.removeprefix("-").isdecimal() and key not in table.names else key
-
-
-def _is_empty(table: Table, index: int) -> bool:
-    return not table.is_text(index) and all(
-        np.isnan(table.get_values(index, count)).all() for count in (1, None)
-    )
 
 
 def _find_rows(row_names: list[str], feature_names: tuple[str, ...], origin: str) -> list[int]:

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from lcrc_dist.data.dataset import Layout
 from lcrc_dist.data.errors import MissingLabelsError
 from lcrc_dist.data.inference.dates import is_date_column
 from lcrc_dist.data.labels import is_integral
-from lcrc_dist.data.layout import Layout
 from lcrc_dist.data.table import ID_NAME, LABEL_NAME, Table
 from lcrc_dist.errors import InputError
 
+# Names decide only between readings whose values are alike: a price or a length, a serial number or a count.
 _REMARK_NAME = re.compile(r"(remark|comment|note|description)s?", re.I)
 _CODE_NAME = re.compile(r"(.*[ _.-])?(code|number|no|nr|key|serial)\.?", re.I)
 _OUTCOME_NAME = re.compile(
@@ -34,8 +35,12 @@ def choose_label_column(
     """
     if name is not None:
         return table.require_index(name, key)
-    is_named = [LABEL_NAME.fullmatch(name) for name in table.names]
-    indices = [index for index in indices if is_named[index] or not _get_exclusion(table, index)] or indices
+    indices = [
+        index
+        for index in indices
+        if LABEL_NAME.fullmatch(table.names[index])
+        or not (table.is_empty(index) or _get_exclusion(table, index))
+    ] or indices
     candidates = _find_label_candidates(table, indices) if len(indices) > 1 else indices
     if allow_continuous and len(candidates) == 1:
         candidates = sorted({*candidates, *_find_regression_targets(table, indices, candidates[0])})
@@ -248,9 +253,7 @@ def _get_exclusion(table: Table, index: int) -> str | None:
 
 
 def _is_remarks(table: Table, index: int) -> bool:
-    if not table.is_text(index):
-        return bool(_REMARK_NAME.fullmatch(table.names[index]) and np.isnan(table.get_values(index)).all())
     if _REMARK_NAME.fullmatch(table.names[index]):
-        return True
+        return table.is_text(index) or table.is_empty(index)
     text = table.columns[index]
     return table.is_non_numeric(index) and (len(text.words) == 1 or text.is_mostly_empty)

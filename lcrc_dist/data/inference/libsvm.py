@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lcrc_dist.data.layout import Layout
+from lcrc_dist.data.dataset import Layout
 from lcrc_dist.data.samples import Samples
 from lcrc_dist.errors import InputError
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from lcrc_dist.data.dataset import Layout
 from lcrc_dist.data.errors import MissingLabelsError
 from lcrc_dist.data.formats.images import detect_color
 from lcrc_dist.data.labels import find_one_hot_axis, format_shape, is_integral
-from lcrc_dist.data.layout import Layout
 from lcrc_dist.data.samples import Samples
 from lcrc_dist.data.variables import Variables, describe_variables, get_variable, is_sparse
 from lcrc_dist.errors import InputError

@@ -45,6 +45,12 @@ def test_two_plausible_label_columns_need_a_key(columns):
     assert data.feature_names == ("a", "b", "c", first)
 
 
+@pytest.mark.parametrize("name", ["notes", "extra"])
+def test_an_empty_column_is_not_a_label_candidate(name):
+    data = load_frame_as_csv(FEATURES.assign(tree=TREES, **{name: np.nan}))
+    assert (data.y.tolist(), data.feature_names) == (TREES.tolist(), ("a", "b", "c"))
+
+
 def test_only_text_column_among_integer_features_is_the_label():
     frame = pd.DataFrame(RNG.integers(4, size=(24, 6)), columns=list("uvwxzq"))
     frame.insert(0, "letter", TREES)
