@@ -50,7 +50,7 @@ class ModelPipeline(Pipeline):
         ndarray of shape (n_samples,)
             The predictions.
         """
-        return self.call_method("predict", self._conform(X), **params)
+        return self.call_method("predict", self._convert_input(X), **params)
 
     @_has_method("predict_proba")
     def predict_proba(self, X: Any, **params: Any) -> np.ndarray:
@@ -68,7 +68,7 @@ class ModelPipeline(Pipeline):
         ndarray of shape (n_samples, n_classes)
             The probabilities, with the classes in sorted order.
         """
-        return self.call_method("predict_proba", self._conform(X), **params)
+        return self.call_method("predict_proba", self._convert_input(X), **params)
 
     @_has_method("predict_log_proba")
     def predict_log_proba(self, X: Any, **params: Any) -> np.ndarray:
@@ -86,7 +86,7 @@ class ModelPipeline(Pipeline):
         ndarray of shape (n_samples, n_classes)
             The log probabilities.
         """
-        return self.call_method("predict_log_proba", self._conform(X), **params)
+        return self.call_method("predict_log_proba", self._convert_input(X), **params)
 
     @_has_method("decision_function")
     def decision_function(self, X: Any, **params: Any) -> np.ndarray:
@@ -104,7 +104,7 @@ class ModelPipeline(Pipeline):
         ndarray of shape (n_samples, n_classes), or (n_samples,) for two classes
             The scores.
         """
-        return self.call_method("decision_function", self._conform(X), **params)
+        return self.call_method("decision_function", self._convert_input(X), **params)
 
     @_has_method("score")
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
@@ -126,7 +126,7 @@ class ModelPipeline(Pipeline):
         float
             The score.
         """
-        return super().score(self._conform(X), y, sample_weight=sample_weight, **params)
+        return super().score(self._convert_input(X), y, sample_weight=sample_weight, **params)
 
     def call_method(self, method: str, X: Any, **params: Any) -> np.ndarray:
         """Apply a prediction method to samples that already have the layout of the training data.
@@ -156,11 +156,15 @@ class ModelPipeline(Pipeline):
         # A slice or a clone of the pipeline has no layout.
         return getattr(self, "layout_", {}).get("calibration")
 
-    def _conform(self, X: Any) -> Any:
+    def _convert_input(self, X: Any) -> Any:
         from lcrc_dist.data.queries import conform_queries
 
         if "n_features" not in getattr(self, "layout_", {}):
             return X
+        if self.layout_.get("categories") and hasattr(X, "iloc") and X.ndim == 2:
+            from lcrc_dist.category_spelling import restore_categories
+
+            X = restore_categories(X, self.layout_)
         queries = conform_queries(X, self.layout_)
         for message in queries.warnings:
             warnings.warn(message, stacklevel=3)

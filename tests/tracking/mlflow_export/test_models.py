@@ -14,6 +14,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis.errors import Frozen
+from mlflow.exceptions import MlflowException
+from mlflow.pyfunc.scoring_server import invocations
 from scipy.sparse import csr_array
 from sklearn.datasets import dump_svmlight_file, load_digits
 from sklearn.neighbors import KNeighborsClassifier
@@ -206,3 +208,43 @@ def test_the_model_predicts_in_an_environment_of_its_own_requirements(tmp_path):
     output = subprocess.check_output([python, "-I", "-c", PREDICT_SCRIPT, directory], cwd=tmp_path, text=True)
     assert "lcrc-model-" in output
     assert np.array_equal(np.load(tmp_path / "labels.npy"), saved.predict(X))
+
+
+def invoke_with_csv(model, text):
+    """Call the request handler of `mlflow models serve`."""
+    response = invocations(text.encode(), "text/csv", model, model.metadata.get_input_schema())
+    return json.loads(response.response)["predictions"]
+
+
+def log_model_of_categories(directory, categories):
+    """Return a logged model that predicts "class N" for the category with index N."""
+    rows = [
+        f"{index % 5},{category},class {categories.index(category)}"
+        for index, category in enumerate(categories * 8)
+    ]
+    (directory / "data.csv").write_text("\n".join(["size,code,label", *rows]))
+    data = {"path": str(directory / "data.csv"), "y": "label", "column_types": {"code": "category"}}
+    _, model_directory = run_and_log(
+        directory, data, {"kind": "crc", "lam": 0.01}, preprocess={"kind": "encode"}
+    )
+    return mlflow.pyfunc.load_model(model_directory)
+
+
+def test_a_served_model_keeps_the_spelling_of_categories_in_csv(tmp_path):
+    categories = ["01234", "00501", "98765", "1.10", "+49", "2E5", "TRUE", "AB1", "012345678901234567"]
+    model = log_model_of_categories(tmp_path, categories)
+    for index, category in enumerate(categories):
+        assert invoke_with_csv(model, f"Code,size\n{category},2\n") == [f"class {index}"]
+    assert invoke_with_csv(model, "size,code\n2,00501\n2,01234\n2,\n")[:2] == ["class 1", "class 0"]
+    assert list(model.predict(np.array([[2, "00501"]], dtype=object))) == ["class 1"]
+    for unseen in (77, "1234"):
+        with pytest.warns(UserWarning, match=f"unseen in training, such as '{unseen}'"):
+            model.predict(pd.DataFrame({"size": [2], "code": [unseen]}))
+
+
+def test_a_number_that_two_categories_spell_is_rejected(tmp_path):
+    model = log_model_of_categories(tmp_path, ["01234", "1234", "7"])
+    assert invoke_with_csv(model, "size,code\n2,7\n") == ["class 2"]
+    with pytest.raises(MlflowException, match="InputError"):
+        invoke_with_csv(model, "size,code\n2,01234\n")
+    assert list(model.predict({"size": [2, 2], "code": ["01234", "1234"]})) == ["class 0", "class 1"]
