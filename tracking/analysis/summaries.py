@@ -63,6 +63,7 @@ class StudySummary:
     label: str | None
     traceback: str | None
     warnings: list[str]  # of the data set
+    refit_warning: str | None
 
     @property
     def trials_ended(self) -> int:
@@ -89,6 +90,7 @@ class TrialSummary:
     traceback: str | None  # only for the first trial with this `error`
     best: bool  # in its study and repeat
     pareto: bool | None  # whether it is on the Pareto front; None with one objective
+    details: dict[str, Any]  # of the TrialEvent. In the outputs, each is a field
 
 
 def summarize_trials(storage: SweepStorage) -> list[TrialSummary]:
@@ -139,6 +141,7 @@ def summarize_study(storage: SweepStorage, study: Study, tracebacks: Mapping[str
         label=study.label,
         traceback=tracebacks.get(error) if error else None,
         warnings=dataset.warnings,
+        refit_warning=next((refit.warning for refit in refits if refit.warning), None),
     )
 
 
@@ -187,6 +190,7 @@ def _summarize_state_trials(manifest: Manifest, state: StudyState) -> list[Trial
                 traceback=trial.traceback,
                 best=trial is best_trial,
                 pareto=None if front is None else number in front,
+                details=trial.get_details(),
             )
         )
     return summaries

@@ -84,6 +84,7 @@ class StudyRunBuilder:
             "fingerprint": manifest.get_dataset(self.study).fingerprint,
             "stop_reason": summary.stop_reason,
             "warning": " ".join(summary.warnings) or None,
+            "refit_warning": summary.refit_warning,
             "error": summary.error,
             "export_error": details and (details.refit.export_error or details.model_error),
             "mlflow.user": _get_user_name(),

@@ -56,6 +56,7 @@ def build_trial_run(storage: SweepStorage, trial: TrialEvent, marks: TrialMarks)
         "pareto": marks.is_pareto_optimal or None,
         "pruned": trial.state is TrialState.PRUNED or None,
         "error": trial.error,
+        **trial.get_details(),
         RANK_TAG: entities.format_rank(manifest, trial.score, tie_breaker=tie_breaker),
     }
     artifacts = {}

@@ -54,8 +54,10 @@ def build_trial_columns(manifest: Manifest, trials: Sequence[TrialSummary]) -> l
         columns.append(Column("pareto", ["yes" if trial.pareto else "" for trial in trials]))
     spaces = {study.id: study.space for study in manifest.studies}
     columns += _build_param_columns([(trial.params, spaces[trial.study]) for trial in trials])
-    if any(trial.error for trial in trials):
-        columns.append(Column("error", [trial.error or "" for trial in trials], is_numeric=False))
+    details = [{"error": trial.error, **trial.details} for trial in trials]
+    for name in details[0] if details else ():
+        if any(cells := ["" if each[name] is None else str(each[name]) for each in details]):
+            columns.append(Column(name, cells, is_numeric=False))
     return columns
 
 

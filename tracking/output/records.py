@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 type Record = dict[str, Any]
 type Summaries = Sequence[StudySummary] | Sequence[TrialSummary]
 
-_TRIAL_FIELDS = [field.name for field in fields(TrialSummary)]
+_TRIAL_FIELDS = [field.name for field in fields(TrialSummary) if field.name != "details"]
 _get_trial_values = attrgetter(*_TRIAL_FIELDS)
 _FIELDS_NOT_IN_CSV = ("repeats", "traceback", "warnings")
 
@@ -30,6 +30,7 @@ def to_records(summaries: Summaries) -> list[Record]:
             record = asdict(summary)
         else:  # asdict copies recursively, which is too slow for many trials
             record = dict(zip(_TRIAL_FIELDS, _get_trial_values(summary), strict=True))
+            record |= summary.details
         record["state"] = summary.state.value
         records.append(record)
     return records
@@ -67,10 +68,12 @@ def describe_sweep(storage: SweepStorage, summaries: Sequence[StudySummary]) -> 
 
 def format_summaries_as_csv(summaries: Summaries, summary_type: type[StudySummary | TrialSummary]) -> str:
     """Format one row per summary, with one column per parameter and metric."""
-    field_names = [field.name for field in fields(summary_type) if field.name not in _FIELDS_NOT_IN_CSV]
+    records = to_records(summaries)
+    all_names = records[0] if records else [fields(summary_type)[0].name]
+    field_names = [name for name in all_names if name not in _FIELDS_NOT_IN_CSV]
     columns: dict[str, dict[str, None]] = {name: {} for name in field_names}
     rows = []
-    for record in to_records(summaries):
+    for record in records:
         row: Record = {}
         for name in field_names:
             value = record[name]
@@ -81,7 +84,7 @@ def format_summaries_as_csv(summaries: Summaries, summary_type: type[StudySummar
             else:
                 columns[name][name], row[name] = None, value
         rows.append(row)
-    header = [name for names in columns.values() for name in names] or field_names[:1]
+    header = [name for names in columns.values() for name in names] or field_names
     return format_csv(header, (map(row.get, header) for row in rows))
 
 

@@ -12,7 +12,8 @@ from tracking.storage.schema import TrialEvent
 MAX_UNPACKED_TRIALS = 30_000  # about 60 MB. Up to here, packing would only slow down reading
 
 _FIELD_NAMES = [field.name for field in fields(TrialEvent)]
-_COPIED_NAMES = ("repeat", "number", "state", "revision", "error", "traceback", "weights")
+_PACKED_NAMES = ("params", "values", "split_indices", "split_metrics", "started", "ended", "nodes")
+_COPIED_NAMES = [name for name in _FIELD_NAMES if name not in _PACKED_NAMES]
 _set_attribute = object.__setattr__  # the class is frozen
 
 
@@ -30,9 +31,8 @@ class PackedTrial(TrialEvent):
     def __init__(self, trial: TrialEvent | None = None, /, **field_values: Any) -> None:
         trial = trial or TrialEvent(**field_values)  # as `dataclasses.replace` calls it
         for name in _COPIED_NAMES:
-            _set_attribute(self, name, getattr(trial, name))
-        _set_attribute(self, "study", sys.intern(trial.study))
-        _set_attribute(self, "warning", trial.warning and sys.intern(trial.warning))
+            value = getattr(trial, name)
+            _set_attribute(self, name, sys.intern(value) if type(value) is str else value)
         _set_attribute(self, "split_indices", _get_shared_list(*trial.split_indices))
         _set_attribute(self, "nodes", _get_shared_list(*map(sys.intern, trial.nodes)))
         tables, row = (trial.params, *trial.split_metrics), [trial.values, trial.started, trial.ended]

@@ -3,13 +3,16 @@
 Field names and enum values are the stored format. A later release may add a field that has a default.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any
 
 from lcrc_dist.search_space import Distribution
 
 FORMAT_VERSION = 2
+
+# Marks a scalar field of TrialEvent that results, in every format, and MLflow show under its own name.
+_DETAIL = {"is_detail": True}
 
 
 class TrialState(StrEnum):
@@ -139,13 +142,19 @@ class TrialEvent:
     revision: int = 0
     error: str | None = None
     traceback: str | None = None  # stored only for the first occurrence of each distinct `error`
-    warning: str | None = None  # the first one that its fits raised
+    warning: str | None = field(default=None, metadata=_DETAIL)  # the first one that its fits raised
     weights: FileRange | None = None  # the initial location; see `StudyState.weights` for the current one
 
     @property
     def score(self) -> float | None:
         """The first objective's value, or None unless the trial is complete."""
         return self.values[0] if self.state is TrialState.COMPLETE else None
+
+    def get_details(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in TRIAL_DETAIL_NAMES}
+
+
+TRIAL_DETAIL_NAMES = [each.name for each in fields(TrialEvent) if each.metadata == _DETAIL]
 
 
 @dataclass(frozen=True)
