@@ -12,9 +12,3 @@ def get_test_arrays(arrays: Mapping[str, np.ndarray], test_set: str) -> dict[str
         for name, array in arrays.items()
         if name.rpartition(".")[0] == f"test.{test_set}"
     }
-
-
-def compute_partial_correlations(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Return -S_ij / sqrt(S_ii S_jj) for each row (i, j) of a graphical model's array "edges"."""
-    sparse, edges = arrays["sparse"], arrays["edges"]
-    return -sparse[tuple(edges.T)] / np.sqrt(sparse.diagonal())[edges].prod(axis=1)

@@ -1,4 +1,4 @@
-"""Figures: `panels` describes them as plain data, and `drawing` renders them with matplotlib."""
+"""Figures: each is built as a `Panel` of plain data, which `drawing` renders with matplotlib."""
 
 from tracking.figures.study import render_study_figures
 

@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from lcrc_dist.tasks.panels import Axis, Bars, Chart, Panel, Series
 from tracking.analysis.comparison import Comparison, ComparisonRow
 from tracking.analysis.pivot import PivotTable, ScoreCell
 from tracking.analysis.timings import compute_mean_timings
-from tracking.figures.panels import Axis, Bars, Chart, Panel, Series
 from tracking.output.formatting import format_duration, format_score_title, to_display_unit
 from tracking.output.labels import assign_pivot_keys
 from tracking.storage.files import to_directory_name

@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tracking.figures.panels import GRAY, Axis, Bars, Chart, Images, Panel, Series, SeriesStyle
+from lcrc_dist.tasks.panels import GRAY, Axis, Bars, Chart, Images, Panel, Series, SeriesStyle
 from tracking.figures.text import FONT_SIZE, count_lines, measure_text, shorten_text, wrap_text
 from tracking.figures.ticks import compute_scale, mask_undrawable
 

@@ -4,8 +4,8 @@ from collections import Counter
 
 import numpy as np
 
+from lcrc_dist.tasks.panels import GRAY, Arrays, Axis, Bars, Chart, Images, Panel, Series
 from tracking.analysis.arrays import get_test_arrays
-from tracking.figures.panels import GRAY, Arrays, Axis, Bars, Chart, Images, Panel, Series
 from tracking.storage.files import to_directory_name
 from tracking.storage.schema import RefitEvent
 

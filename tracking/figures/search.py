@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lcrc_dist.search_space import Choices, Distribution
+from lcrc_dist.tasks.panels import GRAY, Axis, Bars, Chart, Panel, Series
 from tracking.analysis.pareto import find_pareto_front
 from tracking.analysis.statistics import compute_std
-from tracking.figures.panels import GRAY, Axis, Bars, Chart, Panel, Series
 from tracking.output.formatting import (
     format_literal,
     format_score,

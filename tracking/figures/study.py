@@ -4,8 +4,8 @@ from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 
-from tracking.figures.lowrank import build_lowrank_panels
-from tracking.figures.panels import Panel
+from lcrc_dist.tasks.panels import Panel
+from lcrc_dist.tasks.presentation import create_presenter
 from tracking.figures.refit import build_convergence_panels, build_prediction_panels, build_weight_panels
 from tracking.figures.search import build_importance_panels, build_pareto_panels, build_search_panels
 from tracking.storage.reader import MissingFileError, SweepStorage
@@ -32,9 +32,8 @@ def build_study_panels(
         with suppress(MissingFileError):
             arrays = storage.read_arrays(state.refit)
             panels += build_convergence_panels(arrays) + build_weight_panels(arrays)
-            panels += build_prediction_panels(state.refit, arrays) + build_lowrank_panels(
-                manifest.task, arrays
-            )
+            panels += build_prediction_panels(state.refit, arrays)
+            panels += create_presenter(manifest.task, arrays).build_panels()
     return panels
 
 

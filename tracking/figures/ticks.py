@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from tracking.figures.panels import Axis
+from lcrc_dist.tasks.panels import Axis
 
 _PADDING_FRACTION = 0.06
 _MAX_MAGNITUDE = 1e150  # matplotlib's transforms overflow near the limits of float

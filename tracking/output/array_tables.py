@@ -6,21 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from tracking.analysis.arrays import compute_partial_correlations, get_test_arrays
+from lcrc_dist.tasks.presentation import create_presenter
+from tracking.analysis.arrays import get_test_arrays
 from tracking.output.tables import format_columns_as_csv, format_csv
 from tracking.storage.files import to_directory_name
 from tracking.storage.schema import RefitEvent
 
 _WEIGHT_COLUMNS = ("index", "label", "source", "weight")
-_AXIS_LABELS = ("names", "row_ids", "column_ids", "equations")  # they label the other arrays
-_ARRAYS_BY_VARIABLE = ("coef", "location", "groups")
-_MATRICES = ("low_rank", "sparse", "precision")
-_ARRAYS_BY_ROW = ("left_vectors", "row_offsets")
-_ARRAYS_BY_COLUMN = ("right_vectors", "column_offsets")
-_LABELED_ARRAYS = (*_MATRICES, *_ARRAYS_BY_VARIABLE, *_ARRAYS_BY_ROW, *_ARRAYS_BY_COLUMN)
 
 
-def format_array_files(refit: RefitEvent, arrays: Mapping[str, np.ndarray]) -> Iterator[tuple[str, str]]:
+def format_array_files(
+    task_name: str, refit: RefitEvent, arrays: Mapping[str, np.ndarray]
+) -> Iterator[tuple[str, str]]:
     """Yield the name and the content of each file. Every array is in one of them."""
     remaining = dict(arrays)
     if all(name in arrays and arrays[name].shape == arrays["index"].shape for name in ("index", "weight")):
@@ -35,46 +32,19 @@ def format_array_files(refit: RefitEvent, arrays: Mapping[str, np.ndarray]) -> I
         rows = enumerate(zip_longest(*(remaining.pop(name).tolist() for name in curves)), 1)
         header = ["step", *(name.removeprefix("history.") for name in curves)]
         yield "history.csv", format_csv(header, ([step, *row] for step, row in rows))
-    is_graph = {"edges", "sparse", "precision", "names"} <= arrays.keys()
-    if is_graph:
-        sources, targets = arrays["names"][remaining.pop("edges")].T.tolist()
-        correlations = compute_partial_correlations(arrays).tolist()
-        columns = {"source": sources, "target": targets, "partial_correlation": correlations}
-        yield "edges.csv", format_columns_as_csv(columns)
-    if {"sparse_indices", "sparse_values", "row_ids", "column_ids"} <= arrays.keys():
-        row_indices, column_indices = remaining.pop("sparse_indices").T
-        columns = {
-            "row_id": arrays["row_ids"][row_indices].tolist(),
-            "column_id": arrays["column_ids"][column_indices].tolist(),
-            "value": remaining.pop("sparse_values").tolist(),
-        }
-        yield "sparse_entries.csv", format_columns_as_csv(columns)
-    has_labeled_array = any(name in remaining for name in _LABELED_ARRAYS)
+    presenter = create_presenter(task_name, arrays)
+    for name, table in presenter.pop_tables(remaining).items():
+        yield _get_file_name(name), format_columns_as_csv({key: table[key].tolist() for key in table})
+    axis_labels = presenter.get_axis_labels()
+    label_names = {label for name in remaining for label in axis_labels.get(name, ())}
     for name, array in remaining.items():
-        if not (has_labeled_array and name in _AXIS_LABELS):
-            yield _get_file_name(name), _format_array(name, array, *_get_axis_labels(name, arrays, is_graph))
+        if name not in label_names:
+            labels = (arrays.get(label) if label else None for label in axis_labels.get(name, (None, None)))
+            yield _get_file_name(name), _format_array(name, array, *labels)
 
 
 def _get_file_name(name: str) -> str:
     return f"{to_directory_name(name)}.csv"
-
-
-def _get_axis_labels(
-    name: str, arrays: Mapping[str, np.ndarray], is_graph: bool
-) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """Return the labels of the rows and of the columns of the array `name`."""
-    names = arrays.get("names")
-    if name in _ARRAYS_BY_VARIABLE:
-        return names, None
-    if name in _ARRAYS_BY_ROW:
-        return arrays.get("row_ids"), None
-    if name in _ARRAYS_BY_COLUMN:
-        return arrays.get("column_ids", names), None
-    if name == "errors":
-        return arrays.get("equations"), None
-    if name in _MATRICES:
-        return names if is_graph else arrays.get("row_ids"), arrays.get("column_ids", names)
-    return None, None
 
 
 def _format_array(

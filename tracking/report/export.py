@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lcrc_dist.errors import InputError
+from lcrc_dist.tasks.panels import Panel
 from tracking.analysis.summaries import StudySummary, TrialSummary, summarize_studies, summarize_trials
 from tracking.figures.comparison import (
     build_dimension_panels,
@@ -16,7 +17,6 @@ from tracking.figures.comparison import (
     build_training_size_panels,
 )
 from tracking.figures.drawing import render_panel
-from tracking.figures.panels import Panel
 from tracking.figures.study import build_study_panels
 from tracking.output.array_tables import format_array_files
 from tracking.output.comparison_tables import compare_datasets, format_comparison
@@ -91,7 +91,7 @@ def _generate_array_files(storage: SweepStorage, errors: list[str]) -> Iterator[
         except MissingFileError as error:
             errors.append(str(error))
             continue
-        for name, content in format_array_files(state.refit, arrays):
+        for name, content in format_array_files(storage.manifest.task, state.refit, arrays):
             yield f"{directory}/{name}", content
 
 

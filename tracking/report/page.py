@@ -8,6 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lcrc_dist.errors import InputError
+from lcrc_dist.tasks.panels import Panel
 from tracking.analysis.selection import rank_studies
 from tracking.analysis.significance import compare_with_best
 from tracking.analysis.summaries import StudyStatus, StudySummary, summarize_studies
@@ -18,7 +19,6 @@ from tracking.figures.comparison import (
     build_training_size_panels,
 )
 from tracking.figures.drawing import render_panel
-from tracking.figures.panels import Panel
 from tracking.figures.study import build_study_panels, to_data_uri
 from tracking.output import formatting, overview
 from tracking.output.columns import build_pareto_columns, build_study_columns

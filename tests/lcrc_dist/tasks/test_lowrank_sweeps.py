@@ -8,8 +8,8 @@ import pytest
 import sweeps
 from lcrc_dist.errors import InputError
 from lcrc_dist.lowrank import GraphicalLasso, robust_pca, robust_regression, sampling_mask, simulate
+from lcrc_dist.tasks.presentation import create_presenter
 from tracking.figures.drawing import render_panel
-from tracking.figures.lowrank import build_lowrank_panels
 
 EXAMPLES = Path(sweeps.__file__).parent / "examples"
 
@@ -36,7 +36,7 @@ def get_refits(result):
 
 
 def get_panel_titles(result):
-    panels = build_lowrank_panels(result.storage.manifest.task, result.arrays())
+    panels = create_presenter(result.storage.manifest.task, result.arrays()).build_panels()
     for panel in panels:
         ElementTree.fromstring(render_panel(panel, "svg"))
     return " ".join(panel.title for panel in panels)
@@ -91,7 +91,8 @@ def test_prices_groups_and_known_edges_from_files(run_sweep, tmp_path):
     np.testing.assert_allclose(result.arrays()["precision"], model.precision_, rtol=1e-6)
     correct_count = len({*map(tuple, model.edges_)} & {*map(tuple, edges)})
     assert refit.metrics["precision"] == correct_count / len(model.edges_)
-    assert b">h</text>" in render_panel(build_lowrank_panels("graphical_model", result.arrays())[0], "svg")
+    graph = create_presenter("graphical_model", result.arrays()).build_panels()[0]
+    assert b">h</text>" in render_panel(graph, "svg")
     assert refit.metrics["recall"] == correct_count / len(edges)
     assert refit.metrics["within_group"] == np.mean(np.equal(*sector[model.edges_].T))
 

@@ -11,10 +11,10 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
 from lcrc_dist.search_space import Choices, IntRange
+from lcrc_dist.tasks.panels import Axis, Bars, Chart, Images, Series
 from tests.support.factories import LAM, add_trial, create_finished_sweep, create_sweep, make_study
 from tracking.figures import render_study_figures
 from tracking.figures.drawing import draw_panel, render_panel
-from tracking.figures.panels import Axis, Bars, Chart, Images, Series
 from tracking.figures.refit import build_prediction_panels
 from tracking.figures.study import build_study_panels
 from tracking.figures.ticks import compute_scale

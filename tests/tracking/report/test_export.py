@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -13,8 +15,8 @@ from tracking.storage.schema import RefitEvent
 STUDY = make_study(trial_count=1, space={})
 
 
-def read_array_files(arrays):
-    files = format_array_files(RefitEvent("study", 0, 0, {}, {}, 0), arrays)
+def read_array_files(arrays, task_name="robust_pca"):
+    files = format_array_files(task_name, RefitEvent("study", 0, 0, {}, {}, 0), arrays)
     return {name: pd.read_csv(io.StringIO(text), index_col=0) for name, text in files}
 
 
@@ -32,7 +34,7 @@ def read_files(directory):
 def test_a_graph_has_named_edges_and_matrices():
     sparse = np.array([[4.0, 0, -1], [0, 2, 0], [-1, 0, 1]])
     arrays = {"sparse": sparse, "precision": sparse, "edges": np.array([[0, 2]]), "location": np.arange(3.0)}
-    frames = read_array_files(arrays | {"names": np.array(["a", "b", "c"])})
+    frames = read_array_files(arrays | {"names": np.array(["a", "b", "c"])}, "graphical_model")
     assert frames["edges.csv"].reset_index().to_numpy().tolist() == [["a", "c", 0.5]]
     assert frames["precision.csv"].loc["c", "a"] == -1
     assert frames["location.csv"].location.to_dict() == {"a": 0, "b": 1, "c": 2}
@@ -76,10 +78,29 @@ def test_factors_offsets_and_sparse_entries_keep_their_ids(rank, error_count):
 def test_arrays_of_any_shape_are_exported():
     arrays = {"scalar": np.array(3.5), "../cube": np.arange(8).reshape(2, 2, 2), "empty": np.zeros((0, 2))}
     curves = {"history.a": np.array([1.0, 2.0]), "history.b": np.array([5.0])}
-    history, scalar, cube, empty = (frames := read_array_files(arrays | curves)).values()
+    history, scalar, cube, empty = (frames := read_array_files(arrays | curves, "function")).values()
     assert not any("/" in name for name in frames)
     assert (scalar.iloc[0, 0], cube.loc[1, "1.0"], empty.shape) == (3.5, 6, (0, 2))
     assert history.fillna(0).to_dict("list") == {"a": [1, 2], "b": [5, 0]}
+
+
+def test_a_functions_arrays_are_not_taken_for_those_of_a_low_rank_task(tmp_path):
+    arrays = {name: np.arange(3.0) for name in ("edges", "sparse", "precision", "names", "equations")}
+    export_sweep(
+        create_refitted_sweep(tmp_path / "sweep", arrays, task="function"), tmp_path / "out", "svg", [], {}
+    )
+    assert {path.stem for path in (tmp_path / "out" / "arrays" / STUDY.id).iterdir()} == arrays.keys()
+
+
+def test_presenting_a_low_rank_task_does_not_import_its_solver():
+    program = (
+        "import sys, tracking.figures.study, tracking.output.array_tables\n"
+        "from lcrc_dist.tasks.presentation import create_presenter\n"
+        "create_presenter('robust_pca', {'sparse': None}); print(*sys.modules)"
+    )
+    modules = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert "lcrc_dist.tasks.lowrank.presenters" in modules
+    assert not modules & {"scipy", "sklearn", "pandas", "pydantic", "lcrc_dist.lowrank"}
 
 
 def test_a_new_export_replaces_and_removes_only_its_own_files(tmp_path):

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from tracking.analysis.arrays import compute_partial_correlations
-from tracking.figures.panels import GRAY, Arrays, Axis, Chart, Images, Panel, Series
+from lcrc_dist.tasks.panels import GRAY, Arrays, Axis, Chart, Images, Panel, Series
 
 _MAX_VERTICES = 498  # networkx uses a slower algorithm for 500 vertices or more
 _MAX_EDGES_PER_VERTEX = 2
@@ -14,34 +13,7 @@ _MAX_STEMS = 2000
 _MAX_PATTERN_PIXELS = 256  # per side
 
 
-def build_lowrank_panels(task: str, arrays: Arrays) -> list[Panel]:
-    """Return the panels of a refit of `task`, or none for other tasks."""
-    if not arrays:
-        return []
-    if task == "graphical_model":
-        order = np.argsort(arrays["groups"], kind="stable") if "groups" in arrays else slice(None)
-        return [
-            _build_graph(arrays),
-            *_build_spectrum("Latent part L", "eigenvalue", arrays["eigenvalues"]),
-            _build_sparsity_pattern(arrays["sparse"][order][:, order]),
-        ]
-    if task == "robust_regression":
-        coefficients, names = arrays["coef"], arrays.get("names")
-        return [
-            _build_stems(
-                "coefficients", "Coefficients b", "unknown", np.arange(len(coefficients)), coefficients, names
-            ),
-            _build_stems("errors", "Errors e", "equation", arrays["equations"], arrays["errors"]),
-        ]
-    if task in ("robust_pca", "compressive_recovery"):
-        panels = _build_spectrum("Low-rank part", "singular value", arrays["singular_values"])
-        if task == "robust_pca" and "sparse" in arrays:
-            panels.append(_build_sparsity_pattern(arrays["sparse"]))
-        return [*panels, _build_middle_frame(arrays)] if "image_shape" in arrays else panels
-    return []
-
-
-def _build_spectrum(title: str, label: str, values: np.ndarray) -> list[Panel]:
+def build_spectrum(title: str, label: str, values: np.ndarray) -> list[Panel]:
     if not len(values):
         return []
     indices = np.arange(1, len(values) + 1)
@@ -50,7 +22,7 @@ def _build_spectrum(title: str, label: str, values: np.ndarray) -> list[Panel]:
     return [Chart("spectrum", f"{title}: rank {len(values)}", series, x_axis, Axis(label, log=True))]
 
 
-def _build_sparsity_pattern(matrix: np.ndarray) -> Images:
+def build_sparsity_pattern(matrix: np.ndarray) -> Images:
     """Nonzeros are black. In a large matrix, a pixel shows the fraction of nonzeros in its block."""
     fractions = is_nonzero = matrix != 0
     for axis, length in enumerate(matrix.shape):
@@ -61,7 +33,7 @@ def _build_sparsity_pattern(matrix: np.ndarray) -> Images:
     return Images("sparsity", "Nonzeros of S", [1 - fractions], [[caption]], (1 - (fractions.max() or 1), 1))
 
 
-def _build_stems(
+def build_stems(
     name: str,
     title: str,
     x_label: str,
@@ -82,7 +54,7 @@ def _build_stems(
     return Chart(name, f"{title}: {np.count_nonzero(values)} nonzero", series, x_axis, Axis("value"))
 
 
-def _build_middle_frame(arrays: Arrays) -> Images:
+def build_middle_frame(arrays: Arrays) -> Images:
     symbols = {"X": "X", "low_rank": "L", "sparse": "S"}
     matrices = {symbol: arrays[key] for key, symbol in symbols.items() if key in arrays}
     frame = next(iter(matrices.values())).shape[1] // 2
@@ -94,10 +66,9 @@ def _build_middle_frame(arrays: Arrays) -> Images:
     return Images("frame", f"Frame {frame}", images, captions)
 
 
-def _build_graph(arrays: Arrays) -> Chart:
-    """Draw the strongest edges by partial correlation, among the vertices of largest weighted degree."""
+def build_graph(arrays: Arrays, strengths: np.ndarray) -> Chart:
+    """Draw the edges with the largest `strengths`, among the vertices of largest weighted degree."""
     edges, variable_count = arrays["edges"], len(arrays["sparse"])
-    strengths = np.abs(compute_partial_correlations(arrays))
     vertices = np.argsort(-np.bincount(edges.ravel(), strengths.repeat(2), variable_count))[:_MAX_VERTICES]
     vertex_indices = np.full(variable_count, -1)
     vertex_indices[vertices] = np.arange(len(vertices))
