@@ -50,9 +50,10 @@ def get_database_uri(output_directory: Path) -> str:
     return URL.create("sqlite", database=str(output_directory / DATABASE_FILE)).render_as_string()
 
 
-def is_database_uri(output_directory: Path, uri: str) -> bool:
+def parse_database_uri(uri: str) -> Path | None:
+    """Return the file of a SQLite URI, or None for any other URI."""
     scheme, _, path = uri.partition(":///")
-    return scheme == "sqlite" and Path(unquote(path)).resolve() == output_directory / DATABASE_FILE
+    return Path(unquote(path)).resolve() if scheme == "sqlite" else None
 
 
 def get_artifact_root(output_directory: Path) -> str:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
-from tracking.mlflow_export.database import is_database_uri
+from tracking.mlflow_export.database import DATABASE_FILE, parse_database_uri
 from tracking.output.formatting import escape_control_characters
 
 # Without these, MLflow sends telemetry and downloads a catalog of language models.
@@ -21,7 +21,7 @@ _SECRET_NAME = re.compile("PASSWORD|TOKEN|SECRET|_KEY|CONNECTION_STRING")
 def get_tracking_uri(output_directory: Path) -> str | None:
     """Return the tracking URI that replaces the embedded store of `output_directory`, if there is one."""
     uri = os.environ.get("MLFLOW_TRACKING_URI")
-    return uri if uri and not is_database_uri(output_directory, uri) else None
+    return uri if uri and parse_database_uri(uri) != output_directory / DATABASE_FILE else None
 
 
 def get_output_directory(sweep_directory: Path) -> Path:

@@ -26,6 +26,7 @@ from tracking.mlflow_export.exporter import Command, ExportResult
 from tracking.mlflow_export.model import get_model_template
 from tracking.mlflow_export.sqlite_store import open_embedded_store
 from tracking.mlflow_export.store import RunStore
+from tracking.mlflow_export.sweep_copies import build_location_tag
 from tracking.mlflow_export.synchronizer import FIGURE_COUNT_AFTER_RUN, RunSynchronizer
 from tracking.mlflow_export.views import TRIALS_VIEW, format_view_path
 from tracking.output.formatting import escape_control_characters
@@ -162,7 +163,9 @@ class SweepExport:
         if self._tracking_uri:
             from tracking.mlflow_export.client_store import ClientStore
 
-            return ClientStore(storage.manifest, self._tracking_uri)
+            store = ClientStore(storage.manifest, self._tracking_uri)
+            store.update_experiment_tags(build_location_tag(self._sweep_directory))
+            return store
         check_fully = self._driver.is_sync or self._has_failed
         return open_embedded_store(storage.manifest, self._output_directory, self.notes.append, check_fully)
 

@@ -16,6 +16,7 @@ _FORMAT_1_METRIC_PREFIXES = ("test_score", "test_std", "test.", "refit.", TRAINI
 _FORMAT_1_GROUPS = {
     "weights": ["weights.npz"],
     "refit": ["arrays.npz", "weights.csv"],
+    "provenance": ["provenance.json", "sweep.toml"],
     "figures": ["figures.svg"],
     MODEL_GROUP: [],
 }

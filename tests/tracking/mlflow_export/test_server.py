@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import os
+import shutil
 import threading
 import time
 import uuid
@@ -14,6 +16,7 @@ from tests.support.sweep_helpers import wait_until
 from tests.tracking.mlflow_export import helpers
 from tests.tracking.mlflow_export.helpers import STUDY, add_refits, add_trials, get_runs, get_statuses
 from tests.tracking.mlflow_export.servers import forward_request, run_proxy, run_tracking_server
+from tests.tracking.storage.test_migrations import invoke_cli
 from tracking.mlflow_export import database
 from tracking.mlflow_export import exporter as exporter_module
 from tracking.mlflow_export.exporter import ExporterProcess, sync_sweep
@@ -157,3 +160,19 @@ def test_requests_are_concurrent_with_the_study_and_its_best_trial_first(tmp_pat
     assert not barrier.broken
     assert created_names[0] == STUDY
     assert f"{STUDY} #11" in created_names[1:9]
+
+
+def test_deleting_keeps_the_experiment_of_an_original_and_a_users_file(tmp_path, monkeypatch, client, name):
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    sweep = create_sweep(tmp_path / "runs", name, trial_count=1)
+    assert sync_sweep(sweep).ok
+    invoke_cli("delete", shutil.copytree(sweep, tmp_path / "elsewhere" / "s"), "--yes")
+    assert len(get_runs(client, name)) == 2
+    moved = sweep.rename(tmp_path / "elsewhere" / "moved")
+    with monkeypatch.context() as patch:
+        patch.setattr("socket.gethostname", lambda: "laptop")
+        invoke_cli("delete", shutil.copytree(moved, tmp_path / "laptop" / "s"), "--yes")
+    trial_run = get_runs(client, name)[f"{STUDY} #0"]
+    client.log_text(trial_run.info.run_id, "mine", "notes/mine.txt")
+    invoke_cli("delete", moved, "--yes")
+    assert list(get_runs(client, name)) == [f"{STUDY} #0"]
