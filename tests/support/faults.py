@@ -45,6 +45,7 @@ trials = 20
 FAULTS = (
     "kill-driver-search",
     "kill-worker-search",
+    "terminate-worker-search",
     "kill-raylet-search",
     "kill-gcs-search",
     "kill-exporter-search",
@@ -60,7 +61,9 @@ FAULTS = (
     "kill-exporter-startup",
     "kill-raylet-startup",
     "kill-gcs-refit",
+    "terminate-worker-refit",
 )
+SIGNALS = {"kill": signal.SIGKILL, "terminate": signal.SIGTERM}  # by action
 SAMPLER_FAULT = "kill-sampler-search"  # with --set resources.sampler_actors=N
 MAX_ATTEMPTS = 6  # per round, for a fault that misses
 BLOCK_BYTES = 4096
@@ -145,7 +148,7 @@ class Sweep:
 def run_round(sweep, fault, rng, trial_count, file_pattern):
     """Inject `fault`, resume the sweep, and return a description of what was hit."""
     action, target, phase = fault.split("-")
-    victim_name = target if action == "kill" else "driver"
+    victim_name = target if action in SIGNALS else "driver"
     # An empty cache, so that the first startup also builds MLflow's store.
     environment = {"XDG_CACHE_HOME": str(sweep.output_directory / "cache")} if phase == "startup" else {}
     with sweep.start(environment=environment) as run:
@@ -153,8 +156,10 @@ def run_round(sweep, fault, rng, trial_count, file_pattern):
             assert run.finish() == 0, run.stderr
         else:
             wait_for_phase(run, sweep, phase, victim_name, rng, trial_count)
-            description = kill_process(run, sweep, phase, victim_name, rng)
-        if action != "kill":
+            description = kill_process(
+                run, sweep, phase, victim_name, rng, SIGNALS.get(action, signal.SIGKILL)
+            )
+        if action not in SIGNALS:
             wait_until(lambda: not run.processes(), timeout=30)
             description = damage_file(sweep, action, rng, file_pattern)
         # At once, as a batch scheduler would: a killed driver's processes may still be running.
@@ -178,7 +183,7 @@ def wait_for_phase(run, sweep, phase, victim_name, rng, trial_count):
         run.wait_for_trials(sweep.directory, count)
 
 
-def kill_process(run, sweep, phase, victim_name, rng):
+def kill_process(run, sweep, phase, victim_name, rng, signal_number):
     """Kill a process in `phase`, and check the effect on the run. Raises FaultMissedError."""
     with suspend_driver(run):
         if (actual_phase := sweep.get_phase()) != phase:
@@ -189,7 +194,7 @@ def kill_process(run, sweep, phase, victim_name, rng):
         ray_directories = list(map(get_ray_directory, find_processes(run, "gcs")))
         # Only killing all workers is sure to hit the one that runs the refit.
         for victim in candidates if phase == "refit" else [rng.choice(candidates)]:
-            victim.kill()
+            victim.send_signal(signal_number)
             wait_until(lambda victim=victim: not is_alive(victim))
     if victim_name == "worker":
         wait_for_replacement(run, candidates)
