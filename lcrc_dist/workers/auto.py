@@ -22,12 +22,8 @@ class AutoExecutor:
         core_count: int,
         expected_job_count: int,
     ) -> None:
-        self._create_remote, self._startup_seconds, self._core_count = (
-            create_remote,
-            startup_seconds,
-            core_count,
-        )
-        self._expected_job_count = expected_job_count
+        self._create_remote, self._startup_seconds = create_remote, startup_seconds
+        self._core_count, self._expected_job_count = core_count, expected_job_count
         self._executor: Executor = InlineExecutor()
         self._is_inline = True
         self._queued_jobs: dict[Hashable, Job] = {}

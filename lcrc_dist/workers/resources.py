@@ -1,5 +1,6 @@
 """The [resources] table: what one worker requests, and how many workers fit on the nodes."""
 
+import resource
 from collections.abc import Iterable, Mapping
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
@@ -58,3 +59,9 @@ def format_local_shortage(request: Mapping[str, float], machine: Mapping[str, fl
         f"a worker requests {format_resources(request)}, "
         f"but this machine has {format_resources(available)}. Change [resources]"
     )
+
+
+def format_startup_error(cause: str) -> str:
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    hint = "Use" if limit == resource.RLIM_INFINITY else f"Raise ulimit -v (now {limit / 1e9:.3g} GB), or use"
+    return f"Ray could not start: {cause.rstrip('.')}. {hint} --executor inline to run without Ray"

@@ -18,7 +18,7 @@ import ray
 from threadpoolctl import threadpool_limits
 
 from lcrc_dist.errors import InputError
-from lcrc_dist.workers.protocol import JobResult, WorkerLimits, WorkerSetup
+from lcrc_dist.workers.protocol import WorkerLimits, WorkerSetup
 from lcrc_dist.workers.runner import JobRunner
 
 # Libraries read these when they load. The last is the CPU count that joblib uses for n_jobs=-1.
@@ -117,7 +117,7 @@ class SplitActor:
                 break  # earlier jobs may have leaked the resource, so a new worker must retry this job
             self._has_run_job = True
             results.append((job.key, result))
-        durations = [_get_durations(result) for _, result in results]
+        durations = [None if each.error else (each.warm_seconds, each.cache_seconds) for _, each in results]
         return pickle.dumps(BatchResult(pickle.dumps(results), durations, self._measure_memory()))
 
     def clear_cache(self) -> int:
@@ -142,10 +142,6 @@ class SplitActor:
 
 def _set_thread_variables(thread_count: int) -> None:
     os.environ.update(dict.fromkeys(_THREAD_COUNT_VARIABLES, str(thread_count)))
-
-
-def _get_durations(result: JobResult) -> tuple[float, float] | None:
-    return None if result.error else (result.warm_seconds, result.cache_seconds)
 
 
 def _redirect_output(path: Path) -> None:

@@ -16,21 +16,10 @@ from lcrc_dist.errors import InputError, SweepError
 from lcrc_dist.tasks.base import Task
 from lcrc_dist.tasks.user_modules import UserModules
 from lcrc_dist.workers.protocol import Job, JobResult, WorkerLimits, WorkerSetup
+from lcrc_dist.workers.ray_backend import messages
 from lcrc_dist.workers.ray_backend.batch_map import map_on_cluster
 from lcrc_dist.workers.ray_backend.host_calls import HostCalls
 from lcrc_dist.workers.ray_backend.launcher import Gateway, GatewayProcess, GatewayThread, get_search_path
-from lcrc_dist.workers.ray_backend.messages import (
-    CancelRequest,
-    ConnectReply,
-    HostReply,
-    LoadReply,
-    LoadRequest,
-    PrestartRequest,
-    ProgressReply,
-    SubmitRequest,
-    UnloadReply,
-    UnloadRequest,
-)
 from lcrc_dist.workers.resources import ResourcesConfig
 
 log = logging.getLogger("lcrc")
@@ -92,14 +81,14 @@ class RayExecutor:
         """Wait until Ray is connected, and return the resources of each node."""
         gateway = self._get_gateway()
         while gateway.nodes is None:
-            if isinstance(reply := gateway.receive_reply(None), ConnectReply):
+            if isinstance(reply := gateway.receive_reply(None), messages.ConnectReply):
                 gateway.nodes = reply.nodes
         return gateway.nodes
 
     def prestart_workers(self, task_module: str) -> None:
         if self._is_local:
             self._get_gateway().send_request(
-                PrestartRequest(self._resources, self._create_setup(task_module))
+                messages.PrestartRequest(self._resources, self._create_setup(task_module))
             )
         else:
             self.connect()
@@ -115,7 +104,7 @@ class RayExecutor:
         self.connect()
         local_gateway = gateway if self._is_local and isinstance(gateway, GatewayProcess) else None
         setup = self._create_setup(type(task).__module__)
-        request = LoadRequest(
+        request = messages.LoadRequest(
             self._resources,
             setup,
             replace(setup, modules=self._host_modules, thread_count=1),
@@ -128,7 +117,7 @@ class RayExecutor:
             len(buffers),
         )
         gateway.send_request(request, *buffers)
-        while not isinstance(reply := gateway.receive_reply(None), LoadReply):
+        while not isinstance(reply := gateway.receive_reply(None), messages.LoadReply):
             pass
         self._has_task = True
         self._waiting_message_time = None if self._is_local else time.monotonic() + self._resources.wait
@@ -145,7 +134,7 @@ class RayExecutor:
     def cancel(self, predicate: Callable[[Job], bool]) -> None:
         if keys := {key for key, job in self._open_jobs.items() if predicate(job)}:
             self._send_jobs()
-            self._get_gateway().send_request(CancelRequest(keys))
+            self._get_gateway().send_request(messages.CancelRequest(keys))
             for key in keys:
                 del self._open_jobs[key]
 
@@ -154,9 +143,9 @@ class RayExecutor:
         gateway, results, timeout = self._get_gateway(), [], _POLL_SECONDS
         while reply := gateway.receive_reply(timeout):
             timeout = 0
-            if isinstance(reply, HostReply):
+            if isinstance(reply, messages.HostReply):
                 self.hosts.resolve_call(reply)
-            elif isinstance(reply, ProgressReply):
+            elif isinstance(reply, messages.ProgressReply):
                 self.worker_count, self._target_open_jobs = reply.worker_count, reply.target_open_jobs
                 for batch in reply.result_batches:
                     for key, result in pickle.loads(batch):
@@ -204,7 +193,7 @@ class RayExecutor:
 
     def _send_jobs(self) -> None:
         if self._unsent_jobs:
-            self._get_gateway().send_request(SubmitRequest(self._unsent_jobs))
+            self._get_gateway().send_request(messages.SubmitRequest(self._unsent_jobs))
             self._unsent_jobs = []
 
     def _forward_output(self, gateway: Gateway) -> None:
@@ -238,9 +227,9 @@ def _unload_task(gateway: Gateway) -> bool:
     """Return whether the gateway is ready for another task."""
     with suppress(InputError, SweepError):
         if gateway.is_usable and gateway.nodes is not None:
-            gateway.send_request(UnloadRequest())
+            gateway.send_request(messages.UnloadRequest())
             while reply := gateway.receive_reply(_UNLOAD_TIMEOUT_SECONDS):
-                if isinstance(reply, UnloadReply):
+                if isinstance(reply, messages.UnloadReply):
                     return True
     return False
 

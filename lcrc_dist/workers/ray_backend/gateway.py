@@ -20,30 +20,16 @@ import ray
 
 from lcrc_dist.errors import InputError, SweepError, format_error
 from lcrc_dist.workers.protocol import WorkerSetup
+from lcrc_dist.workers.ray_backend import messages
 from lcrc_dist.workers.ray_backend.actor import call_function
 from lcrc_dist.workers.ray_backend.cluster import connect_to_cluster, get_node_resources
+from lcrc_dist.workers.ray_backend.dispatcher import Dispatcher
 from lcrc_dist.workers.ray_backend.host_actors import HostActorPool
-from lcrc_dist.workers.ray_backend.launcher import format_startup_error
-from lcrc_dist.workers.ray_backend.messages import (
-    CallReply,
-    CallRequest,
-    CancelRequest,
-    ConnectReply,
-    ErrorReply,
-    GatewayOptions,
-    HostRequest,
-    LoadReply,
-    LoadRequest,
-    PrestartRequest,
-    ProgressReply,
-    Reply,
-    Request,
-    SubmitRequest,
-    UnloadReply,
-    UnloadRequest,
-)
 from lcrc_dist.workers.ray_backend.pool import ActorPool
 from lcrc_dist.workers.ray_backend.processes import kill_session
+from lcrc_dist.workers.ray_backend.scaling import prestart_workers
+from lcrc_dist.workers.ray_backend.worker_group import WorkerGroup
+from lcrc_dist.workers.resources import format_startup_error
 
 _POLL_SECONDS = 0.1
 _LOG_DELAY_SECONDS = 0.3  # Ray forwards a cluster's output by polling the workers' log files
@@ -59,7 +45,8 @@ class EventLoop:
     def __init__(self, connection: Connection, is_local: bool) -> None:
         self._connection, self._send_lock = connection, threading.Lock()
         self._callbacks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._pool = ActorPool(is_local, self._callbacks.put)
+        self._group = WorkerGroup(is_local, self._callbacks.put)
+        self._pool: ActorPool | None = None  # of the current task
         self._hosts = HostActorPool(lambda reply: self._callbacks.put(partial(self._send_reply, reply)))
         self._last_counts = (0, 0)
 
@@ -67,15 +54,15 @@ class EventLoop:
         """Serve the driver until it disconnects or an error occurs."""
         threading.Thread(target=self._receive_requests, daemon=True).start()
         try:
-            self._send_reply(ConnectReply(list(get_node_resources().values())))
+            self._send_reply(messages.ConnectReply(list(get_node_resources().values())))
             while True:
                 with suppress(queue.Empty):
                     self._callbacks.get(timeout=_POLL_SECONDS)()
                 for _ in range(self._callbacks.qsize()):
                     self._callbacks.get()()
-                if self._pool.has_task:
+                if self._pool:
                     self._pool.update()
-                    self._send_progress()
+                    self._send_progress(self._pool.dispatcher)
         except _DriverDisconnected:
             pass
         except (InputError, SweepError) as error:
@@ -86,17 +73,17 @@ class EventLoop:
 
     def kill_workers(self) -> None:
         self._hosts.kill_hosts()
-        self._pool.kill_workers()
+        self._group.kill_workers()
 
     def send_error(self, error: InputError | SweepError) -> None:
         with suppress(_DriverDisconnected):
-            self._send_reply(ErrorReply(error))
+            self._send_reply(messages.ErrorReply(error))
 
     def _receive_requests(self) -> None:
         try:
             while True:
                 request = pickle.loads(self._connection.recv_bytes())
-                buffer_count = request.buffer_count if isinstance(request, LoadRequest) else 0
+                buffer_count = request.buffer_count if isinstance(request, messages.LoadRequest) else 0
                 buffers = [self._connection.recv_bytes() for _ in range(buffer_count)]
                 self._callbacks.put(partial(self._handle_request, request, buffers))
                 del buffers  # the task's data must not stay in memory until the next request
@@ -105,39 +92,43 @@ class EventLoop:
         except Exception as error:
             self._callbacks.put(partial(_raise_error, error))
 
-    def _handle_request(self, request: Request, buffers: list[bytes]) -> None:
+    def _handle_request(self, request: messages.Request, buffers: list[bytes]) -> None:
         match request:
-            case SubmitRequest():
-                self._pool.submit_jobs(request.jobs)
-            case CancelRequest():
+            case messages.SubmitRequest() if self._pool:
+                for job in request.jobs:
+                    self._pool.dispatcher.scheduler.enqueue_job(job)
+            case messages.CancelRequest() if self._pool:
                 self._pool.cancel_jobs(request.keys)
-            case HostRequest():
+            case messages.HostRequest():
                 self._hosts.call_host(request, self._host_setup)
-            case PrestartRequest():
-                self._pool.prestart_workers(request.resources, request.setup)
-            case LoadRequest():
+            case messages.PrestartRequest():
+                prestart_workers(self._group, request)
+            case messages.LoadRequest():
                 self._last_counts, self._host_setup = (0, 0), request.host_setup
-                self._send_reply(LoadReply(self._pool.load_task(request, buffers)))
-            case UnloadRequest():
+                self._pool = ActorPool(self._group, request, buffers)
+                self._send_reply(messages.LoadReply(self._pool.scaler.capacity))
+            case messages.UnloadRequest():
                 self._hosts.kill_hosts()
-                self._pool.unload_task()
-                self._send_reply(UnloadReply())
-            case CallRequest():
+                self._group.unload_task()
+                self._pool = None
+                self._send_reply(messages.UnloadReply())
+            case messages.CallRequest():
                 future = _REMOTE_CALL.options(**request.options).remote(request.function).future()
                 reply = partial(self._send_call_reply, request.index, future)
                 future.add_done_callback(lambda _: self._callbacks.put(reply))
 
     def _send_call_reply(self, index: int, future: Future[bytes]) -> None:
-        self._send_reply(CallReply(index, future.result()))
+        self._send_reply(messages.CallReply(index, future.result()))
 
-    def _send_progress(self) -> None:
-        result_batches = self._pool.pop_result_batches()
-        counts = self._pool.ready_count, self._pool.target_open_jobs
+    def _send_progress(self, dispatcher: Dispatcher) -> None:
+        result_batches, dispatcher.result_batches = dispatcher.result_batches, []
+        target_open_jobs = dispatcher.running_count + dispatcher.scheduler.target_queued_count
+        counts = len(self._group.ready_workers), target_open_jobs
         if result_batches or counts != self._last_counts:
             self._last_counts = counts
-            self._send_reply(ProgressReply(result_batches, *counts))
+            self._send_reply(messages.ProgressReply(result_batches, *counts))
 
-    def _send_reply(self, reply: Reply) -> None:
+    def _send_reply(self, reply: messages.Reply) -> None:
         try:
             with self._send_lock:
                 self._connection.send_bytes(pickle.dumps(reply))
@@ -167,7 +158,7 @@ def main() -> None:
     gc.enable()
     connection = Connection(int(sys.argv[1]))
     os.set_inheritable(connection.fileno(), False)
-    options: GatewayOptions = connection.recv()
+    options: messages.GatewayOptions = connection.recv()
     loop = EventLoop(connection, is_local=options.address is None)
     try:
         if options.address:
@@ -185,7 +176,7 @@ def main() -> None:
         os._exit(0)
 
 
-def _serve_cluster(loop: EventLoop, address: str, options: GatewayOptions) -> None:
+def _serve_cluster(loop: EventLoop, address: str, options: messages.GatewayOptions) -> None:
     connect_to_cluster(address, options.upload_paths)
     loop.run()
     loop.kill_workers()
@@ -193,7 +184,7 @@ def _serve_cluster(loop: EventLoop, address: str, options: GatewayOptions) -> No
     ray.shutdown()
 
 
-def _serve_local_ray(loop: EventLoop, options: GatewayOptions) -> None:
+def _serve_local_ray(loop: EventLoop, options: messages.GatewayOptions) -> None:
     from lcrc_dist.workers.ray_backend.local import start_local_ray
 
     is_started = False

@@ -28,6 +28,7 @@ import psutil
 from lcrc_dist.errors import SweepError
 from lcrc_dist.workers.ray_backend.messages import ErrorReply, GatewayOptions, Reply, Request
 from lcrc_dist.workers.ray_backend.processes import kill_session
+from lcrc_dist.workers.resources import format_startup_error
 
 # Ray's socket paths must be ASCII and at most 107 bytes, of which Ray needs most.
 _VALID_TEMPORARY_ROOT = re.compile(r"[\w./-]{1,25}", re.ASCII)
@@ -194,12 +195,6 @@ class GatewayProcess(Gateway):
             return super()._format_disconnect()
         last_lines = self.read_output().strip().splitlines()[-1:]
         return format_startup_error("".join(last_lines) or "its process was killed")
-
-
-def format_startup_error(cause: str) -> str:
-    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
-    hint = "Use" if limit == resource.RLIM_INFINITY else f"Raise ulimit -v (now {limit / 1e9:.3g} GB), or use"
-    return f"Ray could not start: {cause.rstrip('.')}. {hint} --executor inline to run without Ray"
 
 
 def _create_environment(address: str | None) -> dict[str, str]:

@@ -5,10 +5,8 @@ import resource
 import subprocess
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import joblib
 import ray
@@ -54,28 +52,28 @@ def start_local_ray(temporary_directory: Path, on_process_exit: Callable[[str], 
         threading.Thread(target=watch_process, args=(info.process, name), daemon=True).start()
         return info
 
-    with ExitStack() as stack:
-        stack.enter_context(patch.object(services, "start_ray_process", start_watched_process))
-        for method in ("start_api_server", "start_monitor", "start_log_monitor"):
-            stack.enter_context(patch.object(Node, method, lambda *_, **__: None))
-        ray.init(
-            address="local",
-            include_dashboard=False,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-            num_cpus=int(resources["CPU"]),
-            num_gpus=int(resources["GPU"]),
-            object_store_memory=_get_object_store_bytes(resources["memory"]),
-            _memory=int(resources["memory"]),
-            _temp_dir=str(temporary_directory),
-            _system_config={
-                "enable_metrics_collection": False,
-                "task_events_report_interval_ms": 0,
-                "enable_pipe_based_agent_to_parent_health_check": True,
-                "enable_worker_prestart": False,
-                "prestart_worker_first_driver": False,
-            },
-        )
+    # This process starts no other Ray, so nothing needs the originals.
+    services.start_ray_process = start_watched_process  # type: ignore[assignment]
+    for method in ("start_api_server", "start_monitor", "start_log_monitor"):
+        setattr(Node, method, lambda *_, **__: None)
+    ray.init(
+        address="local",
+        include_dashboard=False,
+        log_to_driver=False,
+        logging_level=logging.ERROR,
+        num_cpus=int(resources["CPU"]),
+        num_gpus=int(resources["GPU"]),
+        object_store_memory=_get_object_store_bytes(resources["memory"]),
+        _memory=int(resources["memory"]),
+        _temp_dir=str(temporary_directory),
+        _system_config={
+            "enable_metrics_collection": False,
+            "task_events_report_interval_ms": 0,
+            "enable_pipe_based_agent_to_parent_health_check": True,
+            "enable_worker_prestart": False,
+            "prestart_worker_first_driver": False,
+        },
+    )
 
 
 def _count_gpus() -> int:

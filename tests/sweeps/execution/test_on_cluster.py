@@ -127,7 +127,7 @@ from contextlib import closing
 import ray
 from lcrc_dist.tasks.user_modules import UserModules
 from lcrc_dist.workers.protocol import EvaluateJob, WorkerLimits
-from lcrc_dist.workers.ray_backend import pool
+from lcrc_dist.workers.ray_backend import scaling
 from lcrc_dist.workers.ray_backend.executor import RayExecutor
 from lcrc_dist.workers.resources import ResourcesConfig
 
@@ -142,7 +142,7 @@ def wait_for_actor_count(expected):
         time.sleep(0.1)
 
 ray.init(address=sys.argv[1])
-pool.IDLE_TIMEOUT_SECONDS = 1
+scaling.IDLE_TIMEOUT_SECONDS = 1
 with closing(RayExecutor(None, ResourcesConfig(), UserModules())) as executor:
     executor.load_task(SleepTask(), WorkerLimits(1, 0, None), 60, 0)
     wait_for_actor_count(60)  # all that the sweep can use, on a cluster with 1 CPU
