@@ -12,3 +12,12 @@ def get_test_arrays(arrays: Mapping[str, np.ndarray], test_set: str) -> dict[str
         for name, array in arrays.items()
         if name.rpartition(".")[0] == f"test.{test_set}"
     }
+
+
+def get_weight_arrays(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return the columns of the sample weights, if any. A swept function may reuse their names."""
+    weights = arrays.get("weight")
+    if weights is None or weights.ndim != 1 or weights.dtype.kind not in "fiu":
+        return {}
+    names = ("index", "label", "source", "weight")
+    return {name: arrays[name] for name in names if name in arrays and arrays[name].shape == weights.shape}

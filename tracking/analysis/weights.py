@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from lcrc_dist.errors import InputError
+from tracking.analysis.arrays import get_weight_arrays
 from tracking.storage.reader import SweepStorage
 from tracking.storage.schema import RefitEvent
 
@@ -16,11 +17,10 @@ def read_weight_columns(
 
     `sort_order` is "ascending" or "descending" by weight. Ties keep the order of the training samples.
     """
-    arrays = storage.read_arrays(refit)
-    if "weight" not in arrays:
+    arrays = get_weight_arrays(storage.read_arrays(refit))
+    if not arrays:
         cause = f", because its refit failed: {refit.error}" if refit.error else ""
         raise InputError(f"study {refit.study!r} has no sample weights{cause}")
     sort_keys = -arrays["weight"] if sort_order == "descending" else arrays["weight"]
     indices = np.argsort(sort_keys, kind="stable") if sort_order else slice(None)
-    names = ("index", "label", "source", "weight")
-    return {name: arrays[name][indices].tolist() for name in names if name in arrays}
+    return {name: array[indices].tolist() for name, array in arrays.items()}

@@ -9,6 +9,7 @@ from typing import Any
 
 from lcrc_dist.errors import InputError, format_error
 from lcrc_dist.saved_model import read_layout
+from tracking.analysis.arrays import get_weight_arrays
 from tracking.analysis.summaries import StudyStatus, StudySummary, summarize_study
 from tracking.analysis.weights import read_weight_columns
 from tracking.figures import render_study_figures
@@ -203,7 +204,7 @@ def _read_refit_details(storage: SweepStorage, refit: RefitEvent) -> _RefitDetai
     details, timestamp = _RefitDetails(refit), to_milliseconds(refit.ended)
     with suppress(MissingFileError):
         arrays = storage.read_arrays(refit)
-        details.has_weights = "weight" in arrays
+        details.has_weights = bool(get_weight_arrays(arrays))
         for name, values in arrays.items():
             if (
                 name.startswith("history.")

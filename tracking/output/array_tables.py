@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from lcrc_dist.tasks.presentation import create_presenter
-from tracking.analysis.arrays import get_test_arrays
+from tracking.analysis.arrays import get_test_arrays, get_weight_arrays
 from tracking.output.tables import format_columns_as_csv, format_csv
 from tracking.storage.files import to_directory_name
 from tracking.storage.schema import RefitEvent
-
-_WEIGHT_COLUMNS = ("index", "label", "source", "weight")
 
 
 def format_array_files(
@@ -20,8 +18,8 @@ def format_array_files(
 ) -> Iterator[tuple[str, str]]:
     """Yield the name and the content of each file. Every array is in one of them."""
     remaining = dict(arrays)
-    if all(name in arrays and arrays[name].shape == arrays["index"].shape for name in ("index", "weight")):
-        columns = {name: remaining.pop(name).tolist() for name in _WEIGHT_COLUMNS if name in arrays}
+    if "index" in (weight_arrays := get_weight_arrays(arrays)):
+        columns = {name: remaining.pop(name).tolist() for name in weight_arrays}
         yield "weights.csv", format_columns_as_csv(columns)
     for test_set in refit.tests:
         test_arrays = get_test_arrays(arrays, test_set)

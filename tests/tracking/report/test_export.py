@@ -8,6 +8,7 @@ import pytest
 
 from lcrc_dist.errors import InputError
 from tests.support.factories import add_refit, add_trial, create_sweep, make_study
+from tests.tracking.mlflow_export import helpers
 from tracking.output.array_tables import format_array_files
 from tracking.report.export import export_sweep
 from tracking.storage.schema import RefitEvent
@@ -134,3 +135,12 @@ def test_a_conflict_leaves_the_directory_unchanged(tmp_path, conflict):
     with pytest.raises(InputError, match="modified or not exported from this sweep"):
         export_sweep(writer, output_directory, "svg", [], {})
     assert read_files(output_directory) == expected
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 2)])
+def test_arrays_of_any_shape_may_have_the_names_of_the_weights(tmp_path, shape):
+    arrays = {"weight": np.ones(shape), "index": np.ones(shape), "label": np.ones(7)}
+    create_refitted_sweep(tmp_path / "sweep", arrays, task="function").close()
+    assert read_array_files(arrays, "function")["label.csv"].shape == (7, 1)
+    run = helpers.get_runs(helpers.export_sweep(tmp_path / "sweep"))[STUDY.id]
+    assert ("weights.csv" in helpers.read_artifacts(run.info.artifact_uri)) == (len(shape) == 1)
