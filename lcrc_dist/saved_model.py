@@ -9,10 +9,12 @@ MLflow models that release 0.1.0 logged import `load_model` from this module.
 
 import io
 import json
+import sys
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -179,6 +181,14 @@ class _Encoder:
         from skops.io import dumps
 
         def insert_placeholder(item: Any) -> Any:
+            if (
+                isinstance(item, FunctionType)
+                and getattr(sys.modules.get(item.__module__), item.__name__, None) is not item
+            ):
+                # skops stores only its name, and would load another function or none.
+                raise InputError(
+                    f"the function {item.__qualname__} must be defined at the top level of a module"
+                )
             # skops would store our module and attribute names.
             return {_PLACEHOLDER_KEY: json.dumps(self.encode(item))} if get_type_tag(item) else item
 

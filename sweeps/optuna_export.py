@@ -3,7 +3,6 @@
 import random
 import shlex
 import tempfile
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from optuna.storages.journal import JournalFileBackend
 from sqlalchemy import URL
 
 from lcrc_dist.errors import InputError
+from lcrc_dist.utils.thread_warnings import ignore_warnings
 from sweeps.search.optuna_studies import silence_optuna, to_optuna_study
 from tracking.analysis.statistics import compute_mean
 from tracking.storage.reader import SweepStorage
@@ -39,7 +39,7 @@ def compute_importances(storage: SweepStorage, study: Study) -> dict[str, float]
             for trial in map(state.trials.__getitem__, numbers)
         }
         if len(trials) >= _MIN_TRIALS and len({trial.values[0] for trial in trials.values()}) > 1:
-            with warnings.catch_warnings(action="ignore"):  # about conditional parameters with few trials
+            with ignore_warnings():  # about conditional parameters with few trials
                 optuna_study = to_optuna_study(replace(state, trials=trials), storage.manifest.objectives[:1])
                 importances = optuna.importance.get_param_importances(optuna_study, normalize=False)
             # Optuna would normalize all zeros to equal importances.
@@ -77,7 +77,7 @@ def _copy_studies(storage: SweepStorage, destination: BaseStorage) -> None:
         has_repeats = manifest.get_dataset(state.study).repeat_count > 1
         name = f"{state.study.id} (repeat {state.repeat})" if has_repeats else state.study.id
         copy = optuna.create_study(storage=destination, study_name=name, directions=source.directions)
-        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        with ignore_warnings(optuna.exceptions.ExperimentalWarning):
             copy.set_metric_names([objective.metric for objective in manifest.objectives])
         copy.set_user_attr("fixed", state.study.fixed)
         copy.add_trials(source.get_trials(deepcopy=False))

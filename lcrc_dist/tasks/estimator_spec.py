@@ -14,6 +14,7 @@ from lcrc_dist.search_space import to_value_key
 from lcrc_dist.tasks.base import Params, get_step_params
 from lcrc_dist.tasks.registry import get_component_spec
 from lcrc_dist.utils.signatures import get_parameters
+from lcrc_dist.values import decode_value
 
 if TYPE_CHECKING:
     from sklearn.pipeline import Pipeline
@@ -149,9 +150,9 @@ def _build_step(params: Params, key: str, seeds: Iterator[int], image_params: Ma
     supplied = {name: image_params[name] for name in image_params if {name, "image_shape"} <= defaults.keys()}
     # A factory or a wrapper may use its argument at once. A splitter rejects one unless it shuffles.
     takes_seed = defaults.get("random_state", 0) is None and not hasattr(constructor, "get_n_splits")
-    if takes_seed and f"{key}.random_state" not in params:
-        supplied["random_state"] = next(seeds)
-    estimator = constructor(**supplied | build_arguments(params, key, seeds))
+    is_unset = takes_seed and decode_value(params.get(f"{key}.random_state")) is None
+    seed = {"random_state": next(seeds)} if is_unset else {}
+    estimator = constructor(**supplied | build_arguments(params, key, seeds) | seed)
     # A factory may return the same object each time.
     return assign_seeds(estimator if isinstance(constructor, type) else copy.deepcopy(estimator), seeds)
 

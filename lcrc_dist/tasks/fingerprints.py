@@ -1,6 +1,7 @@
 """Fingerprints of objects in memory: their state, and the loaded code of their classes and functions."""
 
 import dis
+import pickle
 import sys
 import uuid
 from collections.abc import Iterator
@@ -26,9 +27,10 @@ def fingerprint_object(value: Any) -> tuple[str, set[str]]:
     """
     hasher = _CodeHasher()
     try:
-        return hasher.hash(value)[:16], hasher.module_names
+        fingerprint = hasher.hash(value)[:16]
     except Exception as error:  # a user's __reduce__ can raise any exception
-        return f"unknown {uuid.uuid4().hex[:8]}, after {format_error(error)}", hasher.module_names
+        fingerprint = f"unknown {uuid.uuid4().hex[:8]}, after {format_error(error)}"
+    return fingerprint, hasher.module_names - {"cloudpickle.cloudpickle", "joblib.hashing"}
 
 
 def name_object(value: Any) -> str:
@@ -74,6 +76,12 @@ class _CodeHasher(NumpyHasher):
         super().__init__("sha1")
         self.module_names: set[str] = set()
         self._is_local = cache(lambda name: find_local_module(name) is not None)
+
+    def save(self, value: Any) -> None:
+        try:
+            super().save(value)
+        except TypeError as error:  # joblib would take it for unsortable keys, and skip the value
+            raise pickle.PicklingError(str(error)) from None
 
     def reducer_override(self, value: Any) -> Any:
         # The third element is pickled after `value` is memoized, so it may refer to `value`.

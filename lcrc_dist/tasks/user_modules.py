@@ -84,9 +84,8 @@ def import_user_modules(
         dict.fromkeys(optional_paths, False) | dict.fromkeys(import_paths, True),
         SourceSnapshot(),
     )
-    is_added = bool(targets) and str(base_directory) not in sys.path
-    if is_added:
-        sys.path.append(str(base_directory))  # last, so that a user's file cannot shadow a library
+    # Last, so that a user's file cannot shadow a library. Each of overlapping sweeps has its own entry.
+    sys.path.extend([str(base_directory)] if targets else [])
     importlib.invalidate_caches()
     previous_names = sys.modules.keys() - _dynamic_imports.keys()
     sys.meta_path.insert(0, snapshot)
@@ -97,8 +96,8 @@ def import_user_modules(
         _record_dynamic_imports(
             sys.modules.keys() - previous_names - snapshot.sources.keys() if targets else ()
         )
-        if is_added and str(base_directory) in sys.path:
-            sys.path.remove(str(base_directory))
+        if targets and str(base_directory) in sys.path:
+            del sys.path[-1 - sys.path[::-1].index(str(base_directory))]
 
 
 def describe_live_objects(values: Mapping[str, Any]) -> UserModules:

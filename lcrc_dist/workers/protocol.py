@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from lcrc_dist.tasks.base import Params, RefitResult, SplitResult, Task
+from lcrc_dist.tasks.source_snapshot import SourceSnapshot
 
 REFIT_TIMEOUT_FACTOR = 10  # a refit may have twice a split's samples, and a fit's time may be cubic in them
 
@@ -83,6 +84,7 @@ class WorkerSetup:
 
     modules: tuple[str, ...]  # to import
     search_path: tuple[str, ...]  # to add to sys.path
+    snapshot: SourceSnapshot  # of the user's modules, whose files may be edited before a worker starts
     thread_count: int
     output_path: Path | None  # for stdout and stderr; None on a cluster, where Ray forwards them
 

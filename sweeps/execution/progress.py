@@ -6,6 +6,7 @@ import time
 from datetime import timedelta
 from typing import Any, Self
 
+from sweeps.execution.console import is_quiet
 from tracking.output.formatting import escape_control_characters, format_score
 from tracking.storage.reader import SweepStorage
 
@@ -24,7 +25,7 @@ class ProgressDisplay:
         self._bar: Any = None
 
     def __enter__(self) -> Self:
-        if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+        if sys.stderr.isatty() and log.isEnabledFor(logging.INFO) and not is_quiet.get():
             from rich import progress
             from rich.console import Console
 

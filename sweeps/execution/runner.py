@@ -102,7 +102,7 @@ def execute_sweep(
             deadline=config.search.timeout and start_time + config.search.timeout,
         )
         load_task = cache(lambda: executor.load_task(plan.task, limits, plan.max_open_jobs, plan.job_bytes))
-        status = SweepStatus.FAILED
+        status, is_in_callback = SweepStatus.FAILED, False
         try:
             manifest = resolve_manifest(
                 directory, plan, options.restart, Replayer(executor, load_task, limits)
@@ -115,6 +115,7 @@ def execute_sweep(
                     status = _run_search(plan, writer, executor, load_task, signals, options, start_time)
                     if on_search_end:
                         executor.close()
+                        is_in_callback = True
                         on_search_end(writer)
                 finally:
                     with signals.defer_signals():
@@ -126,6 +127,8 @@ def execute_sweep(
                     flush_timeout = _FLUSH_TIMEOUT_SECONDS if is_cut_short else None
                     export_result = exporter.finish(flush_timeout) if exporter else None
         except OSError as error:
+            if is_in_callback:  # the caller's own exception, such as an estimator's
+                raise
             cause = f"the sweep in {directory} cannot continue: {error.strerror or error}"
             raise SweepError(f"{cause}. Finished trials are kept: run again to continue") from None
     messages.log_run_end(writer)

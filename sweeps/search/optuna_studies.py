@@ -11,6 +11,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState as OptunaState
 
 from lcrc_dist.search_space import Choices, Distribution, IntRange, SearchSpace
+from lcrc_dist.utils.shared_context import share_context
 from sweeps.config.optuna_internals import ConstraintsFunction
 from sweeps.config.schema import get_short_name
 from tracking.analysis.statistics import compute_mean_metrics
@@ -72,6 +73,7 @@ def create_optuna_study(objectives: list[Objective], **options: Any) -> optuna.S
         return optuna.create_study(directions=get_directions(objectives), **options)
 
 
+@share_context
 @contextmanager
 def silence_optuna() -> Iterator[None]:
     verbosity = optuna.logging.get_verbosity()

@@ -4,6 +4,7 @@ import copy
 import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -33,6 +34,7 @@ from lcrc_dist.utils.sklearn_internals import (
 )
 from lcrc_dist.utils.thread_warnings import ignore_warnings
 from lcrc_dist.utils.validation import check_count
+from lcrc_dist.workers.interruptions import call_with_timeout
 from sweeps.config.studies import DEFAULT_TRIAL_COUNT
 from sweeps.execution.runner import NO_FEASIBLE_TRIAL, RunOptions
 from sweeps.search_cv import results
@@ -415,7 +417,10 @@ class SweepSearchCV(BaseSearchCV):
 
     def _refit_estimator(self, estimator: Any, samples: SampleSet) -> None:
         started = time.perf_counter()
-        estimator.fit(samples.X, *([] if samples.y is None else [samples.y]), **samples.fit_params)
+        fit = partial(
+            estimator.fit, samples.X, *([] if samples.y is None else [samples.y]), **samples.fit_params
+        )
+        call_with_timeout(fit, None)  # raises a KeyboardInterrupt that the estimator catches
         self.best_estimator_, self.refit_time_ = estimator, time.perf_counter() - started
         if hasattr(estimator, "feature_names_in_"):
             self.feature_names_in_ = estimator.feature_names_in_

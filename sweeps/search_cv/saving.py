@@ -51,8 +51,7 @@ def _dump_estimator(estimator: Any, X: Any) -> bytes:
         actual, expected = _load_content(content).predict(samples), estimator.predict(samples)
         if np.array_equal(actual, expected) or np.allclose(actual, expected):
             return content
-    _load_content(content := dump_model(pipeline, layout))  # skops stores a lambda, but cannot load it
-    return content
+    return dump_model(pipeline, layout)
 
 
 def _load_content(content: bytes) -> Any:

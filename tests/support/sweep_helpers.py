@@ -150,6 +150,14 @@ class CliProcess:
         wait_until(has_enough_trials)
 
 
+def close_idle_ray():
+    """Stop the local Ray that SweepSearchCV leaves running in this process."""
+    from lcrc_dist.workers.ray_backend import executor
+
+    while executor._idle_gateways:
+        executor._idle_gateways.pop().close()
+
+
 def wait_until(condition, timeout=120):
     deadline = time.monotonic() + timeout
     while not condition():

@@ -34,3 +34,26 @@ def evaluate_ridge(params, split):
 
 def evaluate_seed(params, split):
     return {"value": 0, "seed": split.seed, "is_float": isinstance(params["x"], float)}
+
+
+def evaluate_selection(params, split):
+    """Selects the best of many random predictions on the validation data, as early stopping does."""
+
+    def score_draw(seed, y):
+        return np.mean(np.random.default_rng(seed).integers(2, size=len(y)) == y)
+
+    best_seed = max(range(300), key=lambda seed: score_draw(seed, split.y_validation))
+    result = {"value": score_draw(best_seed, split.y_validation)}
+    result |= {"train": split.X_train[:, 0], "validation": split.X_validation[:, 0]}
+    if params["scores_test"] and split.X_test is not None:
+        result |= {"test_value": score_draw(best_seed, split.y_test), "test": split.X_test[:, 0]}
+    return result
+
+
+def evaluate_masked(params, split):
+    losses = np.ma.masked_invalid([params["x"], np.nan] if params["x"] else [np.nan])
+    return {"value": losses.mean(), "losses": losses}
+
+
+def evaluate_weights(params, split):
+    return {"value": split.sample_weight_validation.sum(), "val:loss": split.sample_weight_train.sum()}

@@ -1,12 +1,12 @@
 """MATLAB files, versions 4 to 7.3."""
 
 import math
-import warnings
 from pathlib import Path
 
 from lcrc_dist.data.formats.options import ReadOptions
 from lcrc_dist.data.limits import check_allocation
 from lcrc_dist.data.variables import Variables
+from lcrc_dist.utils.thread_warnings import ignore_warnings
 
 # SciPy lists a logical sparse matrix as "logical", and the shape of a sparse matrix is not its size.
 _SPARSE_CLASSES = ("sparse", "logical")
@@ -17,7 +17,7 @@ _OBJECT = "a MATLAB object, such as a string, table or categorical array"
 def read_matlab(path: Path, options: ReadOptions) -> Variables:
     from pymatreader import read_mat, whosmat
 
-    with warnings.catch_warnings(action="ignore"):
+    with ignore_warnings():
         try:
             headers = whosmat(path)
         except TypeError:  # SciPy cannot list a file that contains an object, but it can load it

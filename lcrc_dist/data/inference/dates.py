@@ -1,13 +1,13 @@
 """Recognition and parsing of date columns."""
 
 import re
-import warnings
 from collections import Counter
 
 import numpy as np
 
 from lcrc_dist.data.table import MISSING_MARKERS, Table
 from lcrc_dist.errors import InputError
+from lcrc_dist.utils.thread_warnings import ignore_warnings
 
 _MIN_SERIAL_DATE, _MAX_SERIAL_DATE = 10_000, 80_000  # a spreadsheet's day numbers for 1927 to 2119
 _TIME = r"([ T,]+\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?( ?(Z|UTC|[-+]\d\d:?\d\d))?)?"
@@ -61,7 +61,7 @@ def parse_dates(table: Table, index: int, day_first: bool | None) -> np.ndarray:
     # pandas would also apply `dayfirst` to dates that start with the year.
     for pattern, is_day_first in ((_UNAMBIGUOUS, False), (_YEAR_LAST, bool(day_first))):
         mask = np.array([bool(pattern.fullmatch(word)) for word in words])
-        with warnings.catch_warnings(action="ignore"):
+        with ignore_warnings():
             parsed = pd.to_datetime(
                 text.words[mask], format="mixed", dayfirst=is_day_first, utc=True, errors="coerce"
             )

@@ -21,8 +21,8 @@ from lcrc_dist.tasks.base import (
     Task,
     TaskConfig,
     compute_fingerprint,
-    get_step_params,
 )
+from lcrc_dist.tasks.estimator_spec import build_arguments, iterate_seeds
 from lcrc_dist.tasks.lowrank.config import LowRankDataConfig
 from lcrc_dist.tasks.registry import get_component_spec
 from lcrc_dist.utils.cache import Cache
@@ -52,6 +52,8 @@ class HeldOutTask[Fit: Certificate](Task):
         self.seed = config.seed
         data_config = self.config_class.parse(config.data, "data")
         self.splits_config = SplitsTable.parse(config.splits, "splits")
+        if self.splits_config.kind is not None:
+            raise InputError("splits.kind: low-rank tasks use count, validation_fraction or folds")
         self.split_count = self.splits_config.folds or self.splits_config.count
         self.summary = {}
         reader = MatrixReader(data_config, config.base_directory)
@@ -127,8 +129,8 @@ class HeldOutTask[Fit: Certificate](Task):
         return fit, {name: float(value) for name, value in metrics.items()}
 
     def _build_solver(self, params: Params) -> Solver:
-        kind, arguments = get_step_params(params, "model")
-        return get_component_spec("model", kind).load(), arguments
+        arguments = build_arguments(params, "model", iterate_seeds(self.seed))
+        return get_component_spec("model", params["model.kind"]).load(), arguments
 
     @abstractmethod
     def load_data(self, config: Any, reader: MatrixReader) -> tuple[int, list[np.ndarray]]:

@@ -58,6 +58,7 @@ def prepare_process(setup: WorkerSetup) -> None:
         sys.path[:0] = setup.search_path
     else:
         sys.path.extend(setup.search_path)
+    sys.meta_path.insert(0, setup.snapshot)
     gc.disable()  # imports create many objects and no garbage
     for module in setup.modules:
         import_module(module)

@@ -10,8 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from lcrc_dist.errors import InputError, SweepError
 from lcrc_dist.tasks.base import Task
 from lcrc_dist.tasks.user_modules import UserModules
@@ -100,7 +98,7 @@ class RayExecutor:
 
     def load_task(self, task: Task, limits: WorkerLimits, max_open_jobs: int, job_bytes: int) -> int:
         gateway = self._get_gateway()
-        buffers = _pickle_task(task, self._user_modules)
+        buffers = self._user_modules.pickle_task(task)
         self.connect()
         local_gateway = gateway if self._is_local and isinstance(gateway, GatewayProcess) else None
         setup = self._create_setup(type(task).__module__)
@@ -189,7 +187,13 @@ class RayExecutor:
         # A task class of the calling script is pickled by value.
         modules = tuple(name for name in (task_module, *self._user_modules.modules) if name != "__main__")
         search_path = get_search_path() if self._is_local else tuple(self._user_modules.directories)
-        return WorkerSetup(modules, search_path, self._resources.cpus, self._get_gateway().output_path)
+        return WorkerSetup(
+            modules,
+            search_path,
+            self._user_modules.snapshot,
+            self._resources.cpus,
+            self._get_gateway().output_path,
+        )
 
     def _send_jobs(self) -> None:
         if self._unsent_jobs:
@@ -211,16 +215,6 @@ class RayExecutor:
 
 def _is_ray_connected() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
-
-
-def _pickle_task(task: Task, user_modules: UserModules) -> list[bytes | memoryview]:
-    """Return the pickle, then the data of each array in it, which is not copied."""
-    buffers: list[pickle.PickleBuffer] = []
-    try:
-        content = cloudpickle.dumps((task, user_modules.from_main), buffer_callback=buffers.append)
-    except (pickle.PicklingError, TypeError) as error:
-        raise InputError(f"cannot send the task to Ray's workers: {error}") from None
-    return [content, *(buffer.raw() for buffer in buffers)]
 
 
 def _unload_task(gateway: Gateway) -> bool:

@@ -55,7 +55,7 @@ class WorkerGroup:
 
     def configure_workers(self, resources: ResourcesConfig, setup: WorkerSetup) -> None:
         """Workers of an earlier sweep are kept only if they were started with the same settings."""
-        process_settings = resources.cpus, resources.custom, setup.search_path
+        process_settings = resources.cpus, resources.custom, setup.search_path, setup.snapshot
         if process_settings != self._process_settings:
             self.kill_workers()
         self._resources, self._setup, self._process_settings = resources, setup, process_settings

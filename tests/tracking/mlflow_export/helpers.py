@@ -2,11 +2,12 @@
 
 import math
 import re
+import signal
 import socket
 import subprocess
 import sys
 from contextlib import closing, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from urllib.parse import unquote
 from urllib.request import urlopen
@@ -257,7 +258,9 @@ def run_ui(*arguments, line_count=2):
     """Yield the process of `lcrc ui`, and the links in the first `line_count` lines that it prints."""
     command = [*LCRC_COMMAND, "ui", *map(str, arguments)]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with psutil.Popen(command, **options) as process:
+    # A background process of a non-interactive shell inherits an ignored SIGINT, unlike one in a terminal.
+    restore_sigint = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with psutil.Popen(command, preexec_fn=restore_sigint, **options) as process:
         try:
             process.lines = [process.stdout.readline() for _ in range(line_count)]
             yield process, re.findall(r"http://\S+", "".join(process.lines))
