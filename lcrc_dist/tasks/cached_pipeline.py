@@ -100,11 +100,11 @@ class Stage:
             return False
         if issparse(self.X):
             return not _accepts_sparse(estimator)
-        return hasattr(self.X, "iloc") and _has_shared_method(type(estimator), "fit")
+        return hasattr(self.X, "iloc") and _has_shared_method(estimator, "fit")
 
     def get_shared_cache(self, estimator: Estimator) -> Cache:
         """Our classes share entries with each other. A user's class must not get another class's entry."""
-        cls = type(estimator)
+        cls: Any = type(estimator)
         return self.cache.with_namespace("shared", None if cls.__module__.startswith("lcrc_dist.") else cls)
 
     def _call_converted[T](self, name: str | None, estimator: Estimator, call: Callable[[Stage], T]) -> T:
@@ -135,7 +135,7 @@ class Stage:
 
     def _get_shared_input(self, estimator: Estimator, arguments: Mapping[str, Any]) -> tuple[Any, Any] | None:
         """Return the arguments of `fit_shared`, or None if only `fit` can validate this input."""
-        if arguments or not _has_shared_method(type(estimator), "fit"):
+        if arguments or not _has_shared_method(estimator, "fit"):
             return None
         if not (self.converts_input or self.cache.get_or_compute("has_labels", lambda: _are_labels(self.y))):
             return None
@@ -165,7 +165,7 @@ class FittedPipeline:
         """Return the result of a method of the model, such as "predict", for raw `samples`."""
         X, stage = self.stage.transform(samples.X, samples.key), self.stage
         # `predict_shared` requires the same queries in every call.
-        if self.is_shared and samples.key == "validation" and _has_shared_method(type(self.model), method):
+        if self.is_shared and samples.key == "validation" and _has_shared_method(self.model, method):
             queries = _convert_shared_input(X, self.model, stage.cache.with_namespace(samples.key))
             if queries is not None:
                 return self.model.predict_shared(queries, stage.get_shared_cache(self.model))
@@ -191,11 +191,12 @@ def fit_pipeline(
             key = get_weight_argument(estimator) or key
         name, _, argument = key.partition("__")
         arguments[name][argument] = value
-    # A parameter of the Pipeline itself, such as `steps`, applies to every step.
-    common_params = {} if converts_input else {**step_params.get("steps", {})}
+    common_params = {} if converts_input else step_params.get("steps", {})  # a choice of all steps
     for name, step in leading_steps:
         if step is not None and step != "passthrough":
-            stage = stage.apply_step(name, step, common_params | step_params.get(name, {}), arguments[name])
+            stage = stage.apply_step(
+                name, step, {**common_params, **step_params.get(name, {})}, arguments[name]
+            )
     return stage.fit_model(model_name, model, arguments[model_name])
 
 
@@ -241,11 +242,10 @@ def _is_divisible(estimator: Estimator, train: SampleSet) -> bool:
     )
 
 
-@functools.lru_cache(maxsize=256)
-def _has_shared_method(cls: type, method: str) -> bool:
+def _has_shared_method(estimator: Estimator, method: str) -> bool:
     """Return whether METHOD_shared exists, and no subclass overrides the method that it stands for."""
     plain_names = {method, "fit_transform"} if method == "fit" else {method}
-    for base in cls.__mro__:
+    for base in type(estimator).__mro__:
         if f"{method}_shared" in vars(base):
             return True
         if plain_names & vars(base).keys():

@@ -39,7 +39,7 @@ class Responses:
         self.seconds: dict[str, float] = {}
         self._model, self._call_method, self._is_classifier = model, call_method, classes is not None
         self._responses: dict[str, Any] = {}
-        self.classes_ = getattr(model, "classes_", None) if classes is None else classes
+        self.classes_: Any = getattr(model, "classes_", None) if classes is None else classes
 
     def get_response(self, method: str) -> Any:
         if method not in self._responses:

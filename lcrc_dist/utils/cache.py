@@ -108,9 +108,8 @@ def _count_bytes(value: Any, visited: dict[int, Any]) -> int:
         children = [*value, *value.values()]
     elif isinstance(value, list | tuple | set | frozenset):
         children = value
-    elif hasattr(value, "__dict__"):
-        children = vars(value).values()
     elif not isinstance(value, str | bytes | int | float):
-        with suppress(TypeError):  # a compiled object, such as a tree, shows its arrays only in its state
-            children = [value.__getstate__()]
+        children = [getattr(value, "__dict__", None)]
+        with suppress(Exception):  # a compiled object, such as a tree, shows its arrays only in its state
+            children.append(value.__getstate__())
     return int(size) + sum(_count_bytes(child, visited) for child in children)

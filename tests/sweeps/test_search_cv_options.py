@@ -1,4 +1,4 @@
-"""SweepSearchCV's failures, metadata, callbacks and saved models, and scikit-learn's own tests of searches."""
+"""SweepSearchCV's failures, metadata, callbacks and saved models, and scikit-learn's own tests."""
 
 import os
 import re
@@ -120,7 +120,9 @@ def test_the_best_estimator_is_saved_and_logged(tmp_path):
         expected = search.set_params(out=tmp_path).fit(frame, labels).predict(frame).tolist()
     assert sweeps.load(tmp_path / "search").model(trust=True).predict(frame).tolist() == expected
     frame.to_csv(tmp_path / "new.csv", index=False)
-    lines = invoke_cli("predict", tmp_path / "search", tmp_path / "new.csv", "--trust").splitlines()
+    lines = invoke_cli(
+        "predict", tmp_path / "search", tmp_path / "new.csv", "--trust", "--format", "csv"
+    ).splitlines()
     assert [line.rpartition(",")[2] for line in lines[1:]] == expected
     client = helpers.create_client(tmp_path)
     [logged] = client.search_logged_models([client.get_experiment_by_name("search").experiment_id])

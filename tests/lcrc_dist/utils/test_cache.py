@@ -12,7 +12,7 @@ def record_misses(cache, *jobs):
     for keys in jobs:
         cache.start_job()
         for key in keys:
-            cache(key, lambda key=key: misses.append(key) or {"nested": (np.zeros(125_000),)})
+            cache.get_or_compute(key, lambda key=key: misses.append(key) or {"nested": (np.zeros(125_000),)})
     return "".join(misses)
 
 
