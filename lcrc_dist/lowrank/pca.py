@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from lcrc_dist.errors import InputError
 from lcrc_dist.lowrank.clipping import compute_unabsorbed_outlier_factor, solve_with_clipping
+from lcrc_dist.lowrank.pca_parameters import DEFAULT_OFFSET_PENALTY, validate_offset_penalty, validate_tol
 from lcrc_dist.lowrank.pca_splitting import PCASplittingSolver, compute_default_lam
 from lcrc_dist.optimization.convergence import (
     Certificate,
@@ -18,19 +19,8 @@ from lcrc_dist.optimization.convergence import (
     find_final_iterate,
     tighten_tolerance,
 )
-from lcrc_dist.optimization.scaling import (
-    compute_max_magnitude,
-    compute_normalizer,
-)
-from lcrc_dist.utils.validation import (
-    check_count,
-    check_flag,
-    validate_array,
-    validate_mask,
-    validate_positive,
-)
-
-DEFAULT_OFFSET_PENALTY = 5.0
+from lcrc_dist.optimization.scaling import compute_max_magnitude, compute_normalizer
+from lcrc_dist.utils.validation import check_count, validate_array, validate_mask, validate_positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,20 +164,6 @@ def robust_pca(
         observed_count=observed_count,
         **asdict(certificate),
     )
-
-
-def validate_tol(tol: float | None, entry_count: int) -> float:
-    """Return `tol`, or its default for a matrix with `entry_count` entries."""
-    if tol is None:
-        return 1e-5 if entry_count <= 100_000 else 3e-4
-    return validate_positive("tol", tol)
-
-
-def validate_offset_penalty(offsets: bool, offset_penalty: float) -> float | None:
-    """Return `offset_penalty`, or None for a model without offsets."""
-    check_flag("offsets", offsets)
-    penalty = validate_positive("offset_penalty", offset_penalty)
-    return penalty if offsets else None
 
 
 def compute_observed_mask(matrix: np.ndarray, mask: ArrayLike | None) -> np.ndarray:

@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from lcrc_dist.errors import InputError
 from lcrc_dist.lowrank.estimator_input import validate_samples
-from lcrc_dist.lowrank.pca import robust_pca, validate_tol
+from lcrc_dist.lowrank.pca import robust_pca
+from lcrc_dist.lowrank.pca_parameters import validate_tol
 from lcrc_dist.optimization.convergence import Iterate, run_solver
 from lcrc_dist.utils.threads import limit_blas_threads
 from lcrc_dist.utils.validation import check_count, validate_array

@@ -11,7 +11,7 @@ from scipy import sparse
 from lcrc_dist.errors import InputError
 from lcrc_dist.lowrank.noisy.patterns import SparsePattern, compute_product_entries
 from lcrc_dist.lowrank.noisy.solver import Penalties, solve_noisy
-from lcrc_dist.lowrank.pca import DEFAULT_OFFSET_PENALTY, validate_offset_penalty, validate_tol
+from lcrc_dist.lowrank.pca_parameters import DEFAULT_OFFSET_PENALTY, validate_offset_penalty, validate_tol
 from lcrc_dist.optimization.convergence import Certificate, create_certificate
 from lcrc_dist.utils.validation import check_count, validate_positive
 
