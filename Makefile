@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 UV := .venv-uv/bin/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: demo test test-browser test-integration test-vision faults bench
+.PHONY: docs demo test test-browser test-integration test-vision faults bench
 
 demo: $(VENV)/.installed
 	$(BIN)/lcrc run sweeps/examples/digits.toml
@@ -15,6 +15,9 @@ test: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 2
+
+docs: $(VENV)/.installed-docs
+	$(BIN)/zensical build --strict
 
 # Needs chromium on PATH.
 test-browser: $(VENV)/.installed-dev $(VENV)/.installed-browser

@@ -9,10 +9,10 @@ MLflow models that release 0.1.0 logged import `load_model` from this module.
 
 import io
 import json
-import sys
+import pickle
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -137,6 +137,19 @@ def _open_model(path: Path | str, trust: bool) -> Iterator[tuple[dict[str, Any],
         )
 
 
+class _NameChecker(pickle.Pickler):
+    """Visits an object's state. skops stores a function or a class by its name, which must identify it."""
+
+    def check(self, value: Any) -> None:
+        with suppress(pickle.PicklingError, TypeError):  # skops decides what else it can store
+            self.dump(value)
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, FunctionType | type) and "<" in value.__qualname__:
+            raise InputError(f"{value.__qualname__} must be defined at the top level of a module")
+        return NotImplemented
+
+
 class _Encoder:
     """Converts values to JSON, and collects their arrays."""
 
@@ -181,17 +194,10 @@ class _Encoder:
         from skops.io import dumps
 
         def insert_placeholder(item: Any) -> Any:
-            if (
-                isinstance(item, FunctionType)
-                and getattr(sys.modules.get(item.__module__), item.__name__, None) is not item
-            ):
-                # skops stores only its name, and would load another function or none.
-                raise InputError(
-                    f"the function {item.__qualname__} must be defined at the top level of a module"
-                )
             # skops would store our module and attribute names.
             return {_PLACEHOLDER_KEY: json.dumps(self.encode(item))} if get_type_tag(item) else item
 
+        _NameChecker(io.BytesIO(), 5, buffer_callback=lambda _: None).check(value)
         content = dumps(replace_nested(value, insert_placeholder))
         type_name = f"{type(value).__module__}.{type(value).__qualname__}"
         return {"skops": [type_name, self._store_array(np.frombuffer(content, np.uint8))]}
