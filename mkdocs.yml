@@ -9,6 +9,8 @@ plugins:
           paths: [.]
           options:
             docstring_style: numpy
+            docstring_options:
+              warn_unknown_params: false # pydantic models have no signature in their source
             heading_level: 3
             inherited_members: true
             preload_modules: [lcrc_dist]

@@ -26,7 +26,9 @@ def compute_error(y_true, y_pred):
 def make_long_transformer(dim=2):
     """Its repr is abbreviated in the middle, where `dim` is."""
     padding = [(f"unused_{index}", "drop", [0]) for index in range(60)]
-    return ColumnTransformer([*padding[:30], ("pca", PCA(dim), list(range(64))), *padding[30:]])
+    return make_pipeline(
+        ColumnTransformer([*padding[:30], ("pca", PCA(dim), list(range(64))), *padding[30:]])
+    )
 
 
 def make_voting(tree_count=15):

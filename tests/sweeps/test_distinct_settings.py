@@ -41,14 +41,14 @@ def test_steps_with_the_same_repr_have_their_own_scores_and_models(tmp_path):
 
 
 def test_a_selector_over_a_searched_xgboost_is_fitted_for_each_setting(tmp_path):
-    def run_depths(name, depths):
-        estimator = {"kind": "xgboost:XGBClassifier", "n_estimators": 2, "max_depth": {"choices": depths}}
+    def run_penalties(name, penalties):
+        estimator = {"kind": "xgboost:XGBClassifier", "n_estimators": 2, "reg_alpha": {"choices": penalties}}
         table = {"kind": "sklearn.feature_selection:SelectFromModel", "estimator": estimator}
         result = run_inline(make_digits_sweep(features=table), tmp_path / name, search__sampler="grid")
         return list(result.trials.validation_score)
 
-    separate = [*run_depths("shallow", [1]), *run_depths("deep", [6])]
-    assert run_depths("both", [1, 6]) == separate
+    separate = [*run_penalties("weak", [0]), *run_penalties("strong", [15])]
+    assert run_penalties("both", [0, 15]) == separate
     assert separate[0] != separate[1]
 
 
@@ -130,7 +130,6 @@ class Constant(RegressorMixin, BaseEstimator):
 @pytest.mark.parametrize(
     ("distribution", "support"),
     [
-        (stats.rv_discrete(values=([1, 10, 100], [0.2, 0.3, 0.5])), {1, 10, 100}),
         (stats.rv_discrete(values=([0.25, 0.5, 9], [0.5, 0.5, 0]))(loc=1), {1.25, 1.5}),
         (stats.bernoulli(0.5, loc=0.5), {0.5, 1.5}),
     ],
@@ -139,6 +138,12 @@ def test_a_discrete_distribution_yields_exactly_its_support(distribution, suppor
     space = {"value": distribution, "other": stats.uniform()}
     search = SweepSearchCV(Constant(), space, n_trials=25, cv=2, sampler=sampler, executor="inline")
     assert set(search.fit(*IRIS).cv_results_["param_value"]) == support
+
+
+def test_a_discrete_distribution_yields_nothing_between_its_values():
+    space = {"value": stats.rv_discrete(values=(100 * np.arange(250), np.full(250, 1 / 250)))}
+    search = SweepSearchCV(Constant(), space, n_trials=25, cv=2, sampler="qmc", executor="inline")
+    assert set(search.fit(*IRIS).cv_results_["param_value"] % 100) == {0}
 
 
 def test_a_candidate_decides_whether_the_samples_are_a_kernel():

@@ -103,6 +103,18 @@ def test_callbacks_see_every_fit(executor):
     assert len(actual) >= 10
 
 
+def test_the_configuration_of_scikit_learn_reaches_the_workers():
+    select = FunctionTransformer(lambda X: np.asarray(X)[:, [3] if hasattr(X, "columns") else [1]])
+    pipeline, grid = make_pipeline(StandardScaler(), select, SVC()), {"svc__C": [1]}
+    with sklearn.config_context(transform_output="pandas"):
+        try:
+            actual = SweepSearchCV(pipeline, grid, executor="ray").fit(X, Y)
+        finally:
+            close_idle_ray()
+        assert_same_scores(actual, GridSearchCV(pipeline, grid).fit(X, Y))
+    assert actual.best_score_ > GridSearchCV(pipeline, grid).fit(X, Y).best_score_ + 0.2
+
+
 def test_a_search_with_a_genetic_sampler_can_be_cloned():
     search = SweepSearchCV(SVC(), {"C": [1, 2, 3]}, n_trials=2, sampler=optuna.samplers.NSGAIISampler(seed=0))
     assert clone(search).fit(X, Y).best_params_ == search.fit(X, Y).best_params_

@@ -17,6 +17,7 @@ from tests.support.image_files import save_color_classes
 from tests.support.local_cluster import LocalCluster
 from tests.support.research_data import require_data_file
 from tests.support.sweep_helpers import run_inline
+from tests.vision.test_embedder import save_tiny_model
 from tracking.mlflow_export.model import build_model_files
 
 pytestmark = pytest.mark.vision
@@ -132,3 +133,14 @@ def test_flowers_reach_97_percent_and_predict_reproduces_it():
     assert best["test_score"] >= 0.97
     Path("cache").rename("unused")
     assert compute_predict_accuracy("flowers", flowers / "test") == pytest.approx(best["test_score"])
+
+
+def test_replacing_a_local_model_invalidates_its_studies():
+    save_color_classes("photos", side=40)
+    save_tiny_model(seed=0)
+    sweep = make_sweep(preprocess={"kind": "embedding", "model": "model"})
+    run_inline(sweep, "runs")
+    assert run_inline(sweep, "runs").storage.manifest.revision == 0
+    save_tiny_model(seed=1)
+    with pytest.raises(InputError, match=r"the embedding model model has changed.*--restart"):
+        run_inline(sweep, "runs")

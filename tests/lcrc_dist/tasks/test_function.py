@@ -39,7 +39,7 @@ def test_without_a_returned_test_score_it_is_blank(tmp_path, capsys):
 
 def test_overlap_with_the_test_set_is_reported(tmp_path, capsys):
     data = {"x": NOISE["x"], "y": NOISE["y"], "test_x": NOISE["x"][:50], "test_y": NOISE["y"][:50]}
-    run_selection(tmp_path, False, data)
+    run_inline(make_function_sweep("evaluate_ridge", {"metric": "mse"}, alpha=1.0) | {"data": data}, tmp_path)
     assert "50 of 50 samples in test set 'test' are identical to a training sample" in capsys.readouterr().err
 
 
