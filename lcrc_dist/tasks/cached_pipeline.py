@@ -215,9 +215,9 @@ def is_resampler(step: Estimator) -> bool:
 
 
 def copy_samples(X: Any) -> Any:
-    if isinstance(X, np.ndarray) and X.dtype != object:
+    if isinstance(X, np.ndarray):
         return X.copy(order="K")
-    return X.copy() if issparse(X) or hasattr(X, "iloc") else copy.deepcopy(X)
+    return X.copy() if hasattr(X, "copy") else copy.deepcopy(X)
 
 
 def _is_divisible(estimator: Estimator, train: SampleSet) -> bool:

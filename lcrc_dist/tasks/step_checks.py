@@ -70,8 +70,9 @@ def check_steps(
             stage = stage.apply_step(name, step, spec.group_params(params)[name], {})
             stage.transform(validation.X, validation.key)
     shape = refit_count, _get_shape(stage.X)[1]
-    has_density = issparse(stage.X) and "density" in get_parameters(getattr(model, "memory_needed", len))
-    options = {"density": get_density(stage.X)} if has_density else {}
+    methods = [getattr(model, name) for name in ("check_settings", "memory_needed") if hasattr(model, name)]
+    has_density = issparse(stage.X) and all("density" in get_parameters(method) for method in methods)
+    options = {"density": get_density(stage.X.tocsr())} if has_density else {}
     _check_settings("model", model, *shape, **options)
     with _report_infeasible(stage):
         dense_bytes += _count_conversion_bytes(model, stage, refit_count)

@@ -52,6 +52,7 @@ class Replayer:
         job = EvaluateJob(
             study.id, trial.repeat, trial.number, trial.split_indices[0], params, uses_cache=False
         )
+        log.info("Checking the stored trial %d of %s.", trial.number, escape_control_characters(study.id))
         results: list[_Scores] = []
         while len(results) < _MAX_RUN_COUNT:
             if (scores := self._run_job(job, stored)) is None or (not results and _are_equal(scores, stored)):

@@ -20,6 +20,7 @@ from lcrc_dist.search_space import Choices, Distribution, to_value_key
 from lcrc_dist.tasks.estimator import JOB_INDEX_PARAM, EstimatorTask
 from lcrc_dist.tasks.fingerprints import fingerprint_object, name_object
 from lcrc_dist.tasks.user_modules import UserModules, describe_live_objects
+from lcrc_dist.utils.sklearn_internals import PassthroughScorer
 from lcrc_dist.values import OBJECT_TAG
 from lcrc_dist.workers.auto import AutoExecutor
 from lcrc_dist.workers.protocol import EvaluateJob, Executor, Job
@@ -74,7 +75,9 @@ def run_estimator_sweep(
     ]
     check_sampler_names(studies, config.search)
     settings = {key: value for key, value in get_config().items() if key not in _DISPLAY_SETTINGS}
-    common = {kind: [task.spec.estimator, task.scorers], "the configuration of scikit-learn": settings}
+    # The default scorer only holds the caller's estimator, which may have been fitted since.
+    scorers = [each for each in task.scorers.values() if type(each) is not PassthroughScorer]
+    common = {kind: [task.spec.estimator, scorers], "the configuration of scikit-learn": settings}
     choices = [dict(_iterate_object_choices(task, space)) for space in spaces]
     describe_code = cache(lambda: describe_live_objects(dict(ChainMap(common, *choices))))
     if output_directory is not None:

@@ -145,6 +145,13 @@ def test_the_state_of_a_step_is_fingerprinted(case):
     assert fit_search(LIVE_STEPS[case](5), restart=True).best_score_ == expected
 
 
+def test_fitting_the_estimator_between_searches_is_no_change():
+    search = fit_search(PCA(2))
+    expected = search.cv_results_["mean_fit_time"]
+    search.estimator.fit(X, Y)
+    np.testing.assert_array_equal(search.fit(X, Y).cv_results_["mean_fit_time"], expected)
+
+
 def run_cell(source):
     namespace = {"__name__": "__main__"}
     exec(source, namespace)
