@@ -141,15 +141,12 @@ class ImageTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             action = f"Converting {rows.shape[0]:,} sparse images of {height}×{width} to a dense array"
             check_available_memory(action, math.prod(rows.shape) * rows.dtype.itemsize, "Use smaller images.")
             rows = rows.toarray()
-        if self._channel_count == 3:
-            is_row_major = self.order == "C"
-            images = (
-                rows.reshape(-1, height, width, 3)
-                if is_row_major
-                else rows.reshape(-1, 3, width, height).swapaxes(1, 3)
-            )
-            return images if self._keeps_color else images @ LUMA_WEIGHTS
-        return rows.reshape(-1, height, width) if self.order == "C" else rows.reshape(-1, width, height).mT
+        shape = (height, width, 3) if self._channel_count == 3 else (height, width)
+        if self.order == "C":
+            images = rows.reshape(-1, *shape)
+        else:
+            images = rows.reshape(-1, *shape[::-1]).swapaxes(1, -1)
+        return images if images.ndim == 3 or self._keeps_color else images @ LUMA_WEIGHTS
 
     def _fit_rows(self, rows: SampleMatrix) -> None:
         """Learn from validated rows. By default there is nothing to learn."""

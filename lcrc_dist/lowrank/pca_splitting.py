@@ -45,11 +45,6 @@ class _ErrorTerms(NamedTuple):
     primal_gap: float  # λ‖S‖₁ − ⟨Y, S⟩
 
 
-class Components(NamedTuple):
-    low_rank: np.ndarray
-    sparse: np.ndarray
-
-
 class PCASplittingSolver:
     """The iteration for a tall matrix. It updates in place, in row blocks that fit in the CPU cache.
 
@@ -192,11 +187,11 @@ class PCASplittingSolver:
         projected /= np.maximum(row_maxima / (self.lam * self.clipped_step), 1)[:, None]
         return projected
 
-    def extract_components(self) -> Components:
+    def extract_components(self) -> tuple[np.ndarray, np.ndarray]:
         """Return L and S. S overwrites the state, so the iteration cannot continue."""
         limit, zero_threshold = self.lam * self.clipped_step, 1e-6 * compute_median_magnitude(self.matrix)
         for rows in self.blocks:
             errors = self._compute_errors(rows)
             support = (np.abs(self.clipped[rows]) >= limit) & (np.abs(errors) > zero_threshold)
             self.state[rows] = np.where(support, errors, 0)
-        return Components(self.low_rank, self.state)
+        return self.low_rank, self.state

@@ -6,13 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 
-class ThresholdedMatrix(NamedTuple):
-    """A matrix and its nonzero singular values in descending order."""
-
-    matrix: np.ndarray
-    singular_values: np.ndarray
-
-
 class FactoredMatrix(NamedTuple):
     """The matrix `left @ right` and its nonzero singular values in descending order."""
 
@@ -56,13 +49,13 @@ def compute_spectral_norm(matrix: np.ndarray) -> float:
     return float(compute_singular_values(matrix)[0])
 
 
-def threshold_singular_values(matrix: np.ndarray, threshold: float) -> ThresholdedMatrix:
-    """Return argmin threshold·‖X‖_* + ½‖X − matrix‖²."""
+def threshold_singular_values(matrix: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return argmin threshold·‖X‖_* + ½‖X − matrix‖², and its nonzero singular values, descending."""
     if matrix.shape[0] < matrix.shape[1]:
         transposed, values = threshold_singular_values(matrix.T, threshold)
-        return ThresholdedMatrix(transposed.T, values)
+        return transposed.T, values
     left, right, values = _shrink_spectrum(matrix, compute_right_singular_pairs(matrix, threshold), threshold)
-    return ThresholdedMatrix(left @ right, values)
+    return left @ right, values
 
 
 def compute_right_singular_pairs(tall: np.ndarray, threshold: float) -> RightSingularPairs:

@@ -1,7 +1,5 @@
 """Linear operators on an image sequence stored as a matrix X with one flattened frame per column."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pywt
 from numpy.typing import ArrayLike
@@ -78,11 +76,6 @@ class UndersampledFourier(LinearOperator):
         ).ravel()
 
 
-class _WaveletLevel(NamedTuple):
-    vertical: np.ndarray
-    horizontal: np.ndarray
-
-
 class Wavelets(LinearOperator):
     """W: the orthonormal 2-D wavelet transform, with periodic boundaries, of the image in each column.
 
@@ -110,9 +103,7 @@ class Wavelets(LinearOperator):
         check_count("levels", levels)
         height, width = self._image_shape = image_shape
         self._levels = [
-            _WaveletLevel(
-                _build_level_matrix(height >> level, wavelet), _build_level_matrix(width >> level, wavelet)
-            )
+            (_build_level_matrix(height >> level, wavelet), _build_level_matrix(width >> level, wavelet))
             for level in range(min(levels, min(image_shape).bit_length() - 1))
         ]
         super().__init__(float, (height * width, height * width))
@@ -121,15 +112,10 @@ class Wavelets(LinearOperator):
         return self._apply_levels(columns, self._levels)
 
     def _rmatmat(self, columns: np.ndarray) -> np.ndarray:
-        return self._apply_levels(
-            columns,
-            [_WaveletLevel(vertical.T, horizontal.T) for vertical, horizontal in reversed(self._levels)],
-        )
+        transposed_levels = [(vertical.T, horizontal.T) for vertical, horizontal in reversed(self._levels)]
+        return self._apply_levels(columns, transposed_levels)
 
-    def _rmatvec(self, column: np.ndarray) -> np.ndarray:
-        return self._rmatmat(column.reshape(-1, 1))
-
-    def _apply_levels(self, columns: np.ndarray, levels: list[_WaveletLevel]) -> np.ndarray:
+    def _apply_levels(self, columns: np.ndarray, levels: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         result = np.array(columns, np.result_type(columns, np.float32), order="C")
         stack = result.view(result.real.dtype).reshape(*self._image_shape, -1)
         for vertical, horizontal in levels:
@@ -193,9 +179,6 @@ class TotalVariation(LinearOperator):
         images[:, 1:] += horizontal[:, :-1]
         images[:, :-1] -= horizontal[:, :-1]
         return images.reshape(self.shape[1], -1)
-
-    def _rmatvec(self, column: np.ndarray) -> np.ndarray:
-        return self._rmatmat(column.reshape(-1, 1))
 
 
 def fourier_in_time(frames: int) -> LinearOperator:

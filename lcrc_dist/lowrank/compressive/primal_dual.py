@@ -37,12 +37,6 @@ class _Evaluation(NamedTuple):
     slack: float  # relative residual of feasibility and complementary slackness
 
 
-class RecoveredComponents(NamedTuple):
-    low_rank: np.ndarray
-    sparse: np.ndarray
-    objective: float
-
-
 class PrimalDualSolver:
     def __init__(
         self,
@@ -147,12 +141,12 @@ class PrimalDualSolver:
             slack += max(penalty - (next_state.sparse_dual.conj() * coefficients).real.sum(), 0)
         return _Evaluation(objective, float(stationarity), float(slack) / (objective or 1e-30))
 
-    def extract_components(self, components: np.ndarray) -> RecoveredComponents:
-        """Return L and S in double precision, with L corrected so that L + S satisfies the constraint."""
+    def extract_components(self, components: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """Return L, S and the objective in double precision, with L corrected so that L + S is feasible."""
         components = components.astype(self.constraint.dtype)
         components[0] -= self.constraint.compute_correction(components.sum(axis=0))
         objective = compute_singular_values(components[0]).sum() + self.weight * self.transform.compute_norm(
             self.transform.apply(components[-1])
         )
         sparse = components[1] if self.separated else np.zeros_like(components[0])
-        return RecoveredComponents(components[0], sparse, float(objective))
+        return components[0], sparse, float(objective)

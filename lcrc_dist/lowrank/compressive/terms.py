@@ -1,7 +1,7 @@
 """The two linear maps of equations (5) and (6), and their operations in the primal-dual method."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
@@ -20,16 +20,6 @@ from lcrc_dist.utils.validation import validate_array
 _MAX_DECOMPOSED_MEASUREMENTS = 1500
 
 
-class _EigenvalueBound(NamedTuple):
-    value: float
-    is_scaled_identity: bool
-
-
-class _NormalizedOperator(NamedTuple):
-    operator: LinearOperator
-    normalizer: float  # the original operator is operator × normalizer
-
-
 def validate_operator(name: str, value: Any) -> LinearOperator:
     return aslinearoperator(
         value
@@ -43,25 +33,29 @@ def _draw_test_vector(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return real + 1j * imaginary if dtype.kind == "c" else real
 
 
-def _normalize_operator(operator: LinearOperator) -> _NormalizedOperator:
+def _normalize_operator(operator: LinearOperator) -> tuple[LinearOperator, float]:
+    """Return `operator` divided by its normalizer, and that normalizer."""
     product = operator.matvec(_draw_test_vector(operator.shape[1:], np.dtype(float)))
     normalizer = compute_normalizer(float(np.abs(product).max()))
-    return _NormalizedOperator(operator if normalizer == 1 else operator * (1 / normalizer), normalizer)
+    return operator if normalizer == 1 else operator * (1 / normalizer), normalizer
 
 
 def _bound_largest_eigenvalue(
     apply_operator: Callable[[np.ndarray], np.ndarray], vector: np.ndarray
-) -> _EigenvalueBound:
-    """Bound the largest eigenvalue of a positive semidefinite operator by power iteration."""
+) -> tuple[float, bool]:
+    """Bound the largest eigenvalue of a positive semidefinite operator by power iteration.
+
+    Also return whether the operator is a multiple of the identity.
+    """
     for iteration in range(30):
         product = apply_operator(vector := vector / np.linalg.norm(vector))
         value = float(np.linalg.norm(product))
         if not 0 < value < np.inf:
             raise InputError("A, W or F returns only zeros, or values that are not finite")
         if not iteration and np.linalg.norm(product - value * vector) < 1e-9 * value:
-            return _EigenvalueBound(value, True)
+            return value, True
         vector = product
-    return _EigenvalueBound(1.1 * value, False)
+    return 1.1 * value, False
 
 
 class SparsifyingTransform:

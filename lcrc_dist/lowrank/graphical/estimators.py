@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,11 +34,6 @@ _MATRIX_ATTRIBUTES = (
     "sparse_",
     "low_rank_",
 )
-
-
-class _Penalties(NamedTuple):
-    sparse: float  # weight of ‖S‖₁
-    trace: float  # weight of tr L
 
 
 def _get_column_labels(data: Any, column_count: int) -> np.ndarray:
@@ -220,6 +215,13 @@ class GraphicalLasso(BaseEstimator):
         Graph
             S, L and the convergence status.
         """
+        check_flag("penalize_diagonal", self.penalize_diagonal)
+        validate_positive("tol", self.tol)
+        check_count("max_iter", self.max_iter)
+        if self.lam is None and samples is None:
+            raise InputError("the default lam depends on the number of samples: pass samples or lam")
+        if samples is not None:
+            check_count("samples", samples)
         penalties = self._compute_penalties(len(correlation), samples)
         with limit_blas_threads(len(correlation)):
             return fit_graph(
@@ -230,20 +232,11 @@ class GraphicalLasso(BaseEstimator):
                 max_iter=self.max_iter,
             )
 
-    def _compute_penalties(self, variable_count: int, samples: int | None) -> _Penalties:
-        self._check_params(samples)
+    def _compute_penalties(self, variable_count: int, samples: int | None) -> tuple[float, float]:
+        """Return the weights of ‖S‖₁ and of tr L."""
         if self.lam is None:
-            return _Penalties(math.sqrt(math.log(variable_count) / (samples or 1)), math.inf)
-        return _Penalties(validate_positive("lam", self.lam, or_zero=True), math.inf)
-
-    def _check_params(self, samples: int | None) -> None:
-        check_flag("penalize_diagonal", self.penalize_diagonal)
-        validate_positive("tol", self.tol)
-        check_count("max_iter", self.max_iter)
-        if self.lam is None and samples is None:
-            raise InputError("the default lam depends on the number of samples: pass samples or lam")
-        if samples is not None:
-            check_count("samples", samples)
+            return math.sqrt(math.log(variable_count) / (samples or 1)), math.inf
+        return validate_positive("lam", self.lam, or_zero=True), math.inf
 
     def _set_fitted_attributes(self, graph: Graph, moments: Moments) -> Self:
         self.location_, self.scale_ = moments.mean, moments.scale
@@ -333,8 +326,7 @@ class LatentGraphicalLasso(GraphicalLasso):
         super().__init__(lam, penalize_diagonal=penalize_diagonal, tol=tol, max_iter=max_iter)
         self.gamma = gamma
 
-    def _compute_penalties(self, variable_count: int, samples: int | None) -> _Penalties:
-        self._check_params(samples)
+    def _compute_penalties(self, variable_count: int, samples: int | None) -> tuple[float, float]:
         lam = (
             math.sqrt(variable_count / (samples or 1))
             if self.lam is None
@@ -345,7 +337,7 @@ class LatentGraphicalLasso(GraphicalLasso):
             if self.gamma is None
             else validate_positive("gamma", self.gamma)
         )
-        return _Penalties(lam * gamma, lam)
+        return lam * gamma, lam
 
     def _set_fitted_attributes(self, graph: Graph, moments: Moments) -> Self:
         self.sparse_ = _scale_symmetrically(graph.sparse, 1 / moments.scale)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -114,23 +114,17 @@ def fit_graph(
             f"The covariance matrix is singular, so the penalty on S (lam, or lam × gamma) must be at least "
             f"1e-8; got {sparse_penalty:g}."
         )
-    if trace_penalty < math.inf:
-        solver = DualAscentSolver(correlation, penalties, trace_penalty)
-        (sparse, factor), certificate = run_solver(
-            solver.iterate(tol, max_iter), "LatentGraphicalLasso", tol, max_iter
-        )
-        return Graph(sparse=sparse, factor=factor, **asdict(certificate))
-
+    is_latent = trace_penalty < math.inf
+    name = "LatentGraphicalLasso" if is_latent else "GraphicalLasso"
     sparse, certificates = np.zeros((p, p)), []
-    for block in _find_blocks(np.abs(correlation) > sparse_penalty):
+    # L couples all variables, so only (1) separates into blocks.
+    for block in [np.s_[:, :]] if is_latent else _find_blocks(np.abs(correlation) > sparse_penalty):
         solver = DualAscentSolver(correlation[block], penalties[block], trace_penalty)
-        (sparse[block], _), certificate = run_solver(
-            solver.iterate(tol, max_iter), "GraphicalLasso", tol, max_iter
-        )
+        (sparse[block], factor), certificate = run_solver(solver.iterate(tol, max_iter), name, tol, max_iter)
         certificates.append(certificate)
     return Graph(
         sparse=sparse,
-        factor=np.empty((p, 0)),
+        factor=factor if is_latent else np.empty((p, 0)),
         objective=sum(certificate.objective for certificate in certificates),
         iterations=max(certificate.iterations for certificate in certificates),
         gap=max(certificate.gap for certificate in certificates),

@@ -1,15 +1,8 @@
 """Projection onto the positive semidefinite cone, for a matrix that changes little between calls."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from lcrc_dist.optimization.proximal import orthonormalize
-
-
-class _Eigenpairs(NamedTuple):
-    values: np.ndarray
-    vectors: np.ndarray
 
 
 class WarmStartedPositivePart:
@@ -31,7 +24,7 @@ class WarmStartedPositivePart:
         values, vectors = self._update_eigenpairs(matrix) or self._compute_eigenpairs(matrix)
         return vectors[:, values > 0] * np.sqrt(values[values > 0])
 
-    def _compute_eigenpairs(self, matrix: np.ndarray) -> _Eigenpairs:
+    def _compute_eigenpairs(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, vectors = np.linalg.eigh(matrix)
         rank = np.count_nonzero(values > 0)
         trailing_count = len(values) - rank - 8 - rank // 8
@@ -40,9 +33,9 @@ class WarmStartedPositivePart:
             self._trailing_values = values[:trailing_count]
             self._trailing_vectors = np.ascontiguousarray(vectors[:, :trailing_count])
             self._leading_vectors = np.ascontiguousarray(vectors[:, trailing_count:])
-        return _Eigenpairs(values, vectors)
+        return values, vectors
 
-    def _update_eigenpairs(self, matrix: np.ndarray) -> _Eigenpairs | None:
+    def _update_eigenpairs(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         if (vectors := self._leading_vectors) is None:
             return None
         product = matrix @ vectors
@@ -57,4 +50,4 @@ class WarmStartedPositivePart:
         basis = orthonormalize(vectors + self._trailing_vectors @ angles)
         values, rotation = np.linalg.eigh(basis.T @ (matrix @ basis))
         self._leading_vectors = basis @ rotation
-        return _Eigenpairs(values, self._leading_vectors) if values[1] < 0 else None
+        return (values, self._leading_vectors) if values[1] < 0 else None

@@ -27,7 +27,7 @@ from lcrc_dist.utils.linalg import NotPositiveDefiniteError, invert_with_log_det
 
 class GraphSolution(NamedTuple):
     sparse: np.ndarray
-    factor: np.ndarray  # L = root rootᵀ
+    factor: np.ndarray  # L = factor factorᵀ
 
 
 class _DualPoint(NamedTuple):

@@ -1,28 +1,14 @@
 """The positions of the observed entries, and operations on arrays that hold one value per position."""
 
 from itertools import pairwise
-from typing import Protocol
 
 import numpy as np
 from scipy import sparse
 
+type ObservationPattern = DensePattern | SparsePattern
+
 _BLOCK_SIZE = 2**17  # elements of a temporary array, chosen to fit in the CPU cache
 _MIN_BLOCK_PRODUCT_DENSITY = 0.02  # above it, multiplying dense blocks is faster than gathering factor rows
-
-
-class ObservationPattern(Protocol):
-    shape: tuple[int, int]
-    row_counts: np.ndarray
-    column_counts: np.ndarray
-
-    def sample_product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """Return the observed entries of `left @ right.T`."""
-
-    def sample_outer_sum(self, row_values: np.ndarray, column_values: np.ndarray) -> np.ndarray:
-        """Return the observed entries of `row_values[:, None] + column_values`."""
-
-    def create_matrix(self, values: np.ndarray) -> np.ndarray | sparse.csr_array:
-        """Return the matrix with `values` at the observed entries and 0 elsewhere, without copying."""
 
 
 class DensePattern:
@@ -34,12 +20,15 @@ class DensePattern:
         self._observed = None if observed.all() else observed
 
     def sample_product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Return the observed entries of `left @ right.T`."""
         return self._zero_missing(left @ right.T)
 
     def sample_outer_sum(self, row_values: np.ndarray, column_values: np.ndarray) -> np.ndarray:
+        """Return the observed entries of `row_values[:, None] + column_values`."""
         return self._zero_missing(row_values[:, None] + column_values)
 
     def create_matrix(self, values: np.ndarray) -> np.ndarray:
+        """Return the matrix with `values` at the observed entries and 0 elsewhere, without copying."""
         return values
 
     def _zero_missing(self, matrix: np.ndarray) -> np.ndarray:
@@ -49,7 +38,7 @@ class DensePattern:
 
 
 class SparsePattern:
-    """Stores values as the data vector of a CSR matrix."""
+    """Stores values as the data vector of a CSR matrix. Its methods are those of `DensePattern`."""
 
     def __init__(self, matrix: sparse.csr_array) -> None:
         self.shape: tuple[int, int] = matrix.shape

@@ -60,11 +60,6 @@ class _LowRankPoint(NamedTuple):
     entries: np.ndarray
 
 
-class _SpectralNorm(NamedTuple):
-    value: float
-    right_vector: np.ndarray | None
-
-
 def solve_noisy(
     pattern: ObservationPattern,
     values: np.ndarray,
@@ -275,13 +270,14 @@ class _ProximalGradientSolver:
         relative_gap = max(gap, 0) / smooth_terms if smooth_terms else 0.0
         return Iterate(iteration, (smooth_terms + sparse_term) / mu, relative_gap, None)
 
-    def _compute_spectral_norm(self, values: np.ndarray, tol: float) -> _SpectralNorm:
+    def _compute_spectral_norm(self, values: np.ndarray, tol: float) -> tuple[float, np.ndarray | None]:
+        """Return the largest singular value and its right vector, which is None for a zero matrix."""
         matrix = self._pattern.create_matrix(values)
         is_tall = matrix.shape[0] >= matrix.shape[1]
         tall = matrix if is_tall else matrix.T
         order = tall.shape[1]
         if not values.any():
-            return _SpectralNorm(0.0, None)
+            return 0.0, None
         if order <= _MAX_GRAM_ORDER:
             gram = tall.T @ tall
             eigenvalues, vectors = np.linalg.eigh(gram if isinstance(gram, np.ndarray) else gram.toarray())
@@ -293,7 +289,7 @@ class _ProximalGradientSolver:
             with limit_blas_threads(1):  # Lanczos alternates between short NumPy and SciPy calls
                 eigenvalues, vectors = eigsh(operator, 1, which="LA", ncv=60, tol=accuracy, v0=initial_vector)
             eigenvalue = eigenvalues[-1] * (1 + accuracy)
-        return _SpectralNorm(math.sqrt(eigenvalue), vectors[:, -1] if is_tall else tall @ vectors[:, -1])
+        return math.sqrt(eigenvalue), vectors[:, -1] if is_tall else tall @ vectors[:, -1]
 
 
 def _extrapolate(point: _LowRankPoint, previous: _LowRankPoint, momentum: float) -> _LowRankPoint:

@@ -6,13 +6,11 @@ linearized problem to convergence. Here it is linearized again every second iter
 threshold decreases: the rank starts at 1, which constrains the transforms most, and grows as they converge.
 """
 
-from typing import Protocol
-
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from lcrc_dist.lowrank.vision.warps import make_center_translation, make_translation, sample_bilinear
-from lcrc_dist.optimization.proximal import clip_magnitude
+from lcrc_dist.optimization.proximal import clip_magnitude, compute_spectral_norm, threshold_singular_values
 
 _LINEARIZATION_COUNT = 6
 _ITERATIONS_PER_LINEARIZATION = 2
@@ -88,16 +86,22 @@ def _normalize_contrast(images: np.ndarray, spacing: float) -> np.ndarray:
     return band_passed / np.sqrt(variance + 0.03 * compute_means(variance) + _EPSILON)
 
 
-class LowRankPrior(Protocol):
-    """Defines which matrix, formed from the sampled rows, should have low rank."""
+class LowRankPrior:
+    """Defines which matrix, formed from the sampled rows, should have low rank. By default it is the rows."""
 
-    def compute_spectral_norm(self, rows: np.ndarray) -> float: ...
+    matrix_shape: tuple[int, ...] | None = None  # the shape of that matrix, if it differs from theirs
+
+    def compute_spectral_norm(self, rows: np.ndarray) -> float:
+        return compute_spectral_norm(rows.reshape(self.matrix_shape or rows.shape))
 
     def shrink_singular_values(self, rows: np.ndarray, threshold: float) -> np.ndarray:
         """Apply the proximal operator of the nuclear norm."""
+        matrix = rows.reshape(self.matrix_shape or rows.shape)
+        return threshold_singular_values(matrix, threshold)[0].reshape(rows.shape)
 
     def constrain_transforms(self, transforms: np.ndarray) -> np.ndarray:
         """Remove the degrees of freedom along which the objective is constant or degenerate."""
+        return transforms
 
 
 def refine_transforms(

@@ -35,7 +35,6 @@ from lcrc_dist.lowrank.vision.warps import (
     sample_bilinear,
     warp_image,
 )
-from lcrc_dist.optimization.proximal import compute_spectral_norm, threshold_singular_values
 from lcrc_dist.utils.progress import progress_bar
 
 _MIN_SIDE = 8
@@ -153,10 +152,7 @@ def align_jointly(
 
 
 def align_to_bases(
-    images: np.ndarray,
-    motion: str,
-    bases: list[np.ndarray],
-    report_progress: Callable[[float], None] = lambda fraction: None,
+    images: np.ndarray, motion: str, bases: list[np.ndarray], report_progress: Callable[[float], None]
 ) -> np.ndarray:
     """Return the transforms that align each image independently with the `bases` of `align_jointly`."""
     shape = images.shape[1:]
@@ -207,14 +203,8 @@ def _compute_basis(level: PyramidLevel, transforms: np.ndarray) -> np.ndarray:
     return leading_vectors.T[::-1][:_MAX_BASIS_RANK] @ rows
 
 
-class _JointPrior:
+class _JointPrior(LowRankPrior):
     """The low-rank matrix has one row per image."""
-
-    def compute_spectral_norm(self, rows: np.ndarray) -> float:
-        return compute_spectral_norm(rows)
-
-    def shrink_singular_values(self, rows: np.ndarray, threshold: float) -> np.ndarray:
-        return threshold_singular_values(rows, threshold)[0]
 
     def constrain_transforms(self, transforms: np.ndarray) -> np.ndarray:
         """Keep the mean transform at the identity, so that the images cannot all zoom in on a flat region."""
@@ -225,7 +215,7 @@ class _JointPrior:
         return transforms @ np.linalg.inv(mean)
 
 
-class _FixedBasisPrior:
+class _FixedBasisPrior(LowRankPrior):
     """Each image is an additional row of a large aligned stack, whose SVD is treated as constant."""
 
     def __init__(self, basis: np.ndarray) -> None:
@@ -238,9 +228,6 @@ class _FixedBasisPrior:
     def shrink_singular_values(self, rows: np.ndarray, threshold: float) -> np.ndarray:
         shrinkage = np.maximum(1 - threshold / self._singular_values, 0)
         return (rows @ self._singular_vectors.T * shrinkage) @ self._singular_vectors
-
-    def constrain_transforms(self, transforms: np.ndarray) -> np.ndarray:
-        return transforms
 
 
 class _TransformSearch:

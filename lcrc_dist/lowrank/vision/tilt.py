@@ -15,7 +15,13 @@ from numpy.typing import ArrayLike
 from scipy.ndimage import gaussian_filter1d, map_coordinates
 
 from lcrc_dist.errors import InputError
-from lcrc_dist.lowrank.vision.descent import PyramidLevel, SamplingGrid, average_channels, refine_transforms
+from lcrc_dist.lowrank.vision.descent import (
+    LowRankPrior,
+    PyramidLevel,
+    SamplingGrid,
+    average_channels,
+    refine_transforms,
+)
 from lcrc_dist.lowrank.vision.validation import validate_image
 from lcrc_dist.lowrank.vision.warps import (
     MATRIX_UNITS,
@@ -25,7 +31,6 @@ from lcrc_dist.lowrank.vision.warps import (
     transform_points,
     warp_image,
 )
-from lcrc_dist.optimization.proximal import compute_spectral_norm, threshold_singular_values
 from lcrc_dist.utils.progress import progress_bar
 
 # Translating or scaling a texture along its axes preserves its rank, so those generators are omitted.
@@ -214,18 +219,12 @@ def _compute_nuclear_norm(level: PyramidLevel, transform: np.ndarray) -> float:
     return float(singular_values.sum() / (np.linalg.norm(singular_values) + 1e-12))
 
 
-class _TexturePrior:
+class _TexturePrior(LowRankPrior):
     """The low-rank matrix is the window itself: the single row, reshaped to the grid."""
 
     def __init__(self, grid: SamplingGrid) -> None:
-        self._shape = grid.shape
+        self.matrix_shape = grid.shape
         self.corners = np.linalg.inv(grid.points_to_indices) @ _get_corners(grid.shape)
-
-    def compute_spectral_norm(self, rows: np.ndarray) -> float:
-        return compute_spectral_norm(rows.reshape(self._shape))
-
-    def shrink_singular_values(self, rows: np.ndarray, threshold: float) -> np.ndarray:
-        return threshold_singular_values(rows.reshape(self._shape), threshold)[0].reshape(rows.shape)
 
     def constrain_transforms(self, transforms: np.ndarray) -> np.ndarray:
         """Preserve the window's area and aspect ratio, so that it cannot collapse onto a single edge."""

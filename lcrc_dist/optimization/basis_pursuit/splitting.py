@@ -18,14 +18,10 @@ class AffineProjector:
         X, w = A.X, A.error_weight
         wide = X.T if A.is_tall else X
         inverse = np.linalg.inv(wide @ wide.T + w**2 * np.eye(len(wide)))
-        if A.is_tall:
-            pseudoinverse = X @ inverse
-            factors = (X, pseudoinverse, inverse)
-        else:
-            factors = (X, inverse @ X, inverse)
+        pseudoinverse = X @ inverse if A.is_tall else inverse @ X
         self.A = A
         self._factors = {
-            np.dtype(dtype): [factor.astype(dtype) for factor in factors]
+            np.dtype(dtype): [factor.astype(dtype) for factor in (X, pseudoinverse, inverse)]
             for dtype in (np.float32, np.float64)
         }
 

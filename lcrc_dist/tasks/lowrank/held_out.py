@@ -3,7 +3,6 @@
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -114,10 +113,8 @@ class HeldOutTask[Fit: Certificate](Task):
 
     def refit(self, params: Params, repeat: int, cache: Cache) -> RefitResult:
         fit, metrics = self.run_fit(params, self.train, cache)
-        result = RefitResult(metrics, arrays=self.get_arrays(fit, cache))
-        if not len(self.test):
-            return result
-        return replace(result, tests={"test": self.score(fit, self.train, self.test, cache)})
+        tests = {"test": self.score(fit, self.train, self.test, cache)} if len(self.test) else {}
+        return RefitResult(metrics, tests=tests, arrays=self.get_arrays(fit, cache))
 
     def run_fit(self, params: Params, train: np.ndarray, cache: Cache) -> tuple[Fit, dict[str, float]]:
         """Fit `params` to the units `train`, and return the fit with its duration and properties."""

@@ -105,11 +105,9 @@ class CompressiveRecovery(HeldOutTask[Recovery]):
 
     def describe_fit(self, fit: Recovery) -> dict[str, float]:
         metrics: dict[str, float] = {"rank": len(fit.singular_values)}
-        return (
-            metrics
-            if self.truth is None
-            else metrics | {"true_error": compute_relative_error(fit.X, self.truth)}
-        )
+        if self.truth is not None:
+            metrics["true_error"] = compute_relative_error(fit.X, self.truth)
+        return metrics
 
     def get_arrays(self, fit: Recovery, cache: Cache) -> dict[str, np.ndarray]:
         parts = {"low_rank": fit.low_rank, "sparse": fit.sparse} if fit.sparse.any() else {}

@@ -82,11 +82,9 @@ class RobustRegression(HeldOutTask[Regression]):
             "nonzeros": np.count_nonzero(fit.coef) / rhs_count,
             "errors": np.count_nonzero(fit.errors) / rhs_count,
         }
-        return (
-            metrics
-            if self.truth is None
-            else metrics | {"true_error": compute_relative_error(fit.coef, self.truth)}
-        )
+        if self.truth is not None:
+            metrics["true_error"] = compute_relative_error(fit.coef, self.truth)
+        return metrics
 
     def get_arrays(self, fit: Regression, cache: Cache) -> dict[str, np.ndarray]:
         names = {"names": np.array(self.names)} if self.names else {}
