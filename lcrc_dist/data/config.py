@@ -93,11 +93,12 @@ class NamedTestTable(SourceTable):
 
 
 _TRAINING_KEYS = ("test_fraction", "train_per_class", "train_size", "train_positions", "index_files")
+TEST_PROTOCOL_KEYS = ("test_fraction", "index_files", "test_per_class", "test_size")
 _MUTUALLY_EXCLUSIVE_KEYS = [
     ("path", "builtin"),
     _TRAINING_KEYS,
-    ("test_fraction", "index_files", "test_per_class", "test_size", "tests", "test_path"),
-    ("test_fraction", "index_files", "test_per_class", "test_size", "tests", "test_x"),
+    (*TEST_PROTOCOL_KEYS, "tests", "test_path"),
+    (*TEST_PROTOCOL_KEYS, "tests", "test_x"),
     ("index_files", "min_per_class"),
     ("label_pattern", "y_path"),
     ("groups", "train_per_class", "train_size"),

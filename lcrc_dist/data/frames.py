@@ -20,8 +20,7 @@ _MISSING_CATEGORIES = set(MISSING_MARKERS) - {"none", "-"}  # which are common c
 def infer_column_type(table: Table, index: int) -> ColumnType:
     if is_date_column(table, index):
         return "date"
-    is_category = table.is_non_numeric(index) or table.headings[index] in table.categorical_columns
-    if is_category:
+    if table.is_non_numeric(index) or table.headings[index] in table.categorical_columns:
         return "category"
     if table.is_numeric_text(index) and "".join(table.columns[index].words.tolist()).isdecimal():
         raise InputError(
@@ -31,8 +30,11 @@ def infer_column_type(table: Table, index: int) -> ColumnType:
     return "number"
 
 
-def mask_missing_values(matrix: np.ndarray, missing_values: Sequence[str] | None) -> np.ndarray:
-    """Replace sentinel numbers, such as -999, with NaN in place."""
+def read_numbers(
+    table: Table, indices: Sequence[int], hint: str, missing_values: Sequence[str] | None
+) -> np.ndarray:
+    """Return numeric columns as a matrix, with NaN for sentinel numbers such as -999."""
+    matrix = table.build_matrix(indices, hint)
     for value in missing_values or ():
         if re.fullmatch(NUMBER, value):
             matrix[matrix == float(value)] = np.nan
@@ -51,18 +53,17 @@ class FeatureParser:
     def parse(self, table: Table, features: Mapping[str, tuple[int, ColumnType]], hint: str) -> Any:
         """Convert `features`, which maps each name to a column index and a type."""
         numeric = {name: index for name, (index, kind) in features.items() if kind == "number"}
+        indices = list(numeric.values())
         if len(numeric) == len(features):
-            return mask_missing_values(table.build_matrix(list(numeric.values()), hint), self.missing_values)
+            return read_numbers(table, indices, hint, self.missing_values)
         import pandas as pd
 
         blocks, columns = [], {}
         if numeric:
-            matrix = mask_missing_values(
-                table.build_matrix(list(numeric.values()), hint), self.missing_values
-            )
+            matrix = read_numbers(table, indices, hint, self.missing_values)
             if (is_infinite := np.isinf(matrix)).any():
                 row, column = np.argwhere(is_infinite)[0].tolist()
-                raise InputError(f"{table.format_cell(row, list(numeric.values())[column])} is infinite")
+                raise InputError(f"{table.format_cell(row, indices[column])} is infinite")
             blocks.append(pd.DataFrame(matrix, columns=list(numeric), copy=False))
         for name, (index, kind) in features.items():
             if kind == "category":

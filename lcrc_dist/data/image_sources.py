@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lcrc_dist.data.config import DataTable, NamedTestTable
+from lcrc_dist.data.config import TEST_PROTOCOL_KEYS, DataTable, NamedTestTable
 from lcrc_dist.data.dataset import Layout
 from lcrc_dist.data.formats.images import (
     IMAGE_SUFFIXES,
@@ -34,8 +34,6 @@ from lcrc_dist.data.table import Table
 from lcrc_dist.errors import InputError
 from lcrc_dist.utils.image_decoding import ImageFile, MultiPageError
 
-_TEST_PROTOCOL_KEYS = ("test_fraction", "test_per_class", "test_size", "index_files")
-
 
 class ImageReader:
     """Reads the image sources of one [data] table. The training source determines how labels are named.
@@ -61,7 +59,7 @@ class ImageReader:
             for name, images in splits.held_out.items()
             if not config.test_sets and self._has_labels(images, splits.train, str(root), label_table)
         }
-        if held_out and (key := next((key for key in _TEST_PROTOCOL_KEYS if getattr(config, key)), None)):
+        if held_out and (key := next((key for key in TEST_PROTOCOL_KEYS if getattr(config, key)), None)):
             raise InputError(
                 f"data.{key}: {root} has its own held-out data in {format_names(held_out)}. "
                 f"Remove the key, or set data.path to {str(root / splits.train.prefix)!r}"
@@ -86,10 +84,7 @@ class ImageReader:
 
     def read_samples(self, path: Path, needs_labels: bool, layout: Layout | None) -> Samples:
         """Read a directory or one file. `layout` is the training data's, or None when reading that data."""
-        if path.is_dir():
-            root, images = self._list_source(path)
-        else:
-            root, images = path.parent, ImageSet("", [path.name])
+        root, images = self._list_source(path)
         labels = None
         if needs_labels:
             images, labels = self._read_labels(images, path, is_training=layout is None)
@@ -120,11 +115,13 @@ class ImageReader:
 
     def list_query_files(self, path: Path) -> tuple[list[ImageFile], list[str], list[str]]:
         """Return every page of the images at `path`, their names, and notes. No pixels are decoded."""
-        root, images = self._list_source(path) if path.is_dir() else (path.parent, ImageSet("", [path.name]))
+        root, images = self._list_source(path)
         files, _ = expand_pages([ImageFile(f"{root}/{name}") for name in images.paths], "all")
         return files, get_source_names(files, root), self._notes
 
     def _list_source(self, path: Path) -> tuple[Path, ImageSet]:
+        if not path.is_dir():
+            return path.parent, ImageSet("", [path.name])
         if path in self._listings:
             return self._listings[path]
         names, other_files = list_images(path)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lcrc_dist.data.config import DataTable, NamedTestTable, SourceTable, is_name
+from lcrc_dist.data.config import TEST_PROTOCOL_KEYS, DataTable, NamedTestTable, SourceTable, is_name
 from lcrc_dist.data.dataset import Dataset, Layout, TargetType, count_bytes, get_container, take_rows
 from lcrc_dist.data.formats.builtins import load_builtin
 from lcrc_dist.data.formats.registry import HDF5, MATLAB, NUMPY
@@ -84,13 +84,8 @@ def _read_dataset(reader: SampleReader) -> Dataset:
 def _infer_test_variables(reader: SampleReader) -> DataTable:
     """Return the config with the variables filled in, if the file has a training set and a test set."""
     config = reader.config
-    if (
-        config.path is None
-        or config.y_path
-        or config.test_sets
-        or config.x is not None
-        or config.y is not None
-    ):
+    has_sources = config.y_path or config.test_sets or config.x is not None or config.y is not None
+    if config.path is None or has_sources:
         return config
     if reader.get_format(config.path) not in (MATLAB, NUMPY, HDF5):
         return config
@@ -99,7 +94,7 @@ def _infer_test_variables(reader: SampleReader) -> DataTable:
     if not (pairs := find_train_test_pairs(reader.exclude_annotations(variables), path.name)):
         return config
     (x, y), (test_x, test_y) = pairs
-    for key in ("test_fraction", "test_per_class", "test_size", "index_files"):
+    for key in TEST_PROTOCOL_KEYS:
         if getattr(config, key):
             raise InputError(
                 f"data.{key}: {path.name} has its own test set, {test_x!r}. "

@@ -9,7 +9,7 @@ import numpy as np
 
 from lcrc_dist.data.config import MatrixSourceConfig, are_names, is_name
 from lcrc_dist.data.formats.registry import LIBSVM
-from lcrc_dist.data.frames import INVALID_CELL_HINT, mask_missing_values
+from lcrc_dist.data.frames import INVALID_CELL_HINT, read_numbers
 from lcrc_dist.data.inference.columns import choose_feature_columns, get_row_names
 from lcrc_dist.data.inference.libsvm import align_libsvm_features
 from lcrc_dist.data.inference.triples import Triples, parse_triples
@@ -79,12 +79,9 @@ class MatrixReader(DataReader[MatrixSourceConfig]):
         """Return columns of the table as a matrix without infinite values."""
         table = self.contents
         assert isinstance(table, Table)
-        matrix = mask_missing_values(
-            table.build_matrix(indices, INVALID_CELL_HINT), self.config.missing_values
-        )
-        for row, column in np.argwhere(np.isinf(matrix) if allow_missing else ~np.isfinite(matrix))[
-            :1
-        ].tolist():
+        matrix = read_numbers(table, indices, INVALID_CELL_HINT, self.config.missing_values)
+        if (is_invalid := np.isinf(matrix) if allow_missing else ~np.isfinite(matrix)).any():
+            row, column = np.argwhere(is_invalid)[0].tolist()
             value = "NaN or empty" if np.isnan(matrix[row, column]) else "infinite"
             raise InputError(f"{table.format_cell(row, indices[column])} is {value}{INVALID_CELL_HINT}")
         return matrix

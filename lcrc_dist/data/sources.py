@@ -45,14 +45,7 @@ class SampleReader(DataReader[DataTable]):
         super().__init__(config, base_directory)
         self.is_labeled = is_labeled
         self.layout: Layout | None = None  # of the training data, once it is read
-        has_class_keys = bool(config.min_per_class or config.train_per_class or config.train_positions)
-        self.targets = TargetParser(
-            config.target_type,
-            default_target_type,
-            has_class_keys,
-            config.case_sensitive,
-            config.missing_values,
-        )
+        self.targets = TargetParser(config, default_target_type)
         self.features = FeatureParser(config.missing_values, config.case_sensitive, config.day_first, {})
         self.images = ImageReader(config, decode_images)
         self._unmatched_file_names: dict[str, dict[int, str]] = {}  # by label table and row

@@ -147,11 +147,8 @@ class Table:
 
     def is_non_numeric(self, index: int) -> bool:
         """Return whether a column is real text, as opposed to numbers with a few invalid cells."""
-        if not self.is_text(index):
-            return False
-        if self.headings[index] in self.categorical_columns:
-            return True
-        return not self.columns[index].is_mostly_numeric
+        is_declared = self.headings[index] in self.categorical_columns
+        return self.is_text(index) and (is_declared or not self.columns[index].is_mostly_numeric)
 
     def is_numeric_text(self, index: int) -> bool:
         """Return whether a column of a typed format, such as Parquet, has strings that are all numbers."""
@@ -199,9 +196,9 @@ class Table:
         """Return a column as labels, groups or ids. Codes such as 007 and 1.10 keep their spelling."""
         origin = f"column {self.get_reference(index)!r} of {self.origin}"
         values = self.get_values(index)
+        labels = convert_to_labels(values, origin)
         if values.dtype.kind in "Ub" or not self.read_spelling:
-            return convert_to_labels(values, origin)
-        numbers = convert_to_labels(values, origin)
+            return labels
         text = self.get_text(index)
         words = text.words.tolist()
         if all(matches := list(map(_PLAIN_INTEGER.fullmatch, words))):
@@ -209,7 +206,7 @@ class Table:
         if {word.lower() for word in words} <= {"true", "false"}:
             return values.astype(bool)
         has_leading_zeros = any(re.match(r"0[\dxX]", word) for word in words)
-        return numbers if numbers.dtype.kind == "i" and not has_leading_zeros else text.decode()
+        return labels if labels.dtype.kind == "i" and not has_leading_zeros else text.decode()
 
     def check_numeric(self, index: int, hint: str = "") -> None:
         """Raise InputError with the first invalid cell if a column is text."""
@@ -243,7 +240,7 @@ class Table:
     def select_rows(self, mask: np.ndarray, note: str) -> Table:
         """Return the rows where `mask` is true, with `note` appended to the notes."""
         columns = [
-            column[mask] if isinstance(column, TextColumn) else _filter_numbers(column, mask)
+            column[mask] if isinstance(column, TextColumn | np.ndarray) else column.filter(mask)
             for column in self.columns
         ]
         rows = np.flatnonzero(mask) if self.row_indices is None else self.row_indices[mask]
@@ -258,10 +255,6 @@ def normalize_name(name: str) -> str:
 def normalize_category(word: str) -> str:
     """Return a key under which spellings such as "Cat", "cat" and "cat." are equal."""
     return normalize_name(unicodedata.normalize("NFKC", word)).removesuffix(".") or word
-
-
-def _filter_numbers(column: Any, mask: np.ndarray) -> Any:
-    return column[mask] if isinstance(column, np.ndarray) else column.filter(mask)
 
 
 def _stack_columns(columns: list[Any]) -> np.ndarray:

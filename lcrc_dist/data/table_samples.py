@@ -7,7 +7,7 @@ import numpy as np
 
 from lcrc_dist.data.config import DataTable, is_name
 from lcrc_dist.data.dataset import ColumnType, Layout, get_container
-from lcrc_dist.data.frames import INVALID_CELL_HINT, FeatureParser, infer_column_type, mask_missing_values
+from lcrc_dist.data.frames import INVALID_CELL_HINT, FeatureParser, infer_column_type, read_numbers
 from lcrc_dist.data.inference.columns import (
     choose_feature_columns,
     choose_label_column,
@@ -117,8 +117,8 @@ class TableSampleParser:
         return table.require_index(name, f"data.{key}")
 
     def _parse_weights(self, table: Table, index: int) -> np.ndarray:
-        column = table.build_matrix([index], ". data.sample_weight needs a number in every row")
-        values = mask_missing_values(column, self.config.missing_values)
+        hint = ". data.sample_weight needs a number in every row"
+        values = read_numbers(table, [index], hint, self.config.missing_values)
         return convert_to_weights(values, table.origin, lambda row: table.format_cell(row, index))
 
     def _get_ignored(self, table: Table) -> set[int | None]:

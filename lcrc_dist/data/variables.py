@@ -16,8 +16,8 @@ _MAX_LISTED_VARIABLES = 40
 class Variables(dict[str, Any]):
     """NumPy or SciPy sparse arrays by name. `unusable` describes the file's other variables."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, arrays: Mapping[str, Any] | None = None) -> None:
+        super().__init__(arrays or {})
         self.unusable: dict[str, str] = {}
         self.finite_names: set[str] = set()  # the arrays that the reader has found free of NaN and infinity
 
@@ -37,8 +37,7 @@ class Variables(dict[str, Any]):
 
     def select(self, predicate: Callable[[str], Any]) -> Variables:
         """Return the variables whose names satisfy `predicate`."""
-        selected = Variables()
-        selected.update((name, array) for name, array in self.items() if predicate(name))
+        selected = Variables({name: array for name, array in self.items() if predicate(name)})
         selected.unusable, selected.finite_names = self.unusable, self.finite_names
         return selected
 

@@ -37,7 +37,6 @@ class Dialect:
     separator: str
     decimal: str | None  # None if no number has a decimal mark
     headings: Cells
-    numeric_columns: list[int]
     fractional_columns: list[int]  # those with a fraction in the first lines
     start: int  # the byte offset of the first line of data
     end: int  # the byte offset after the last line of data
@@ -85,7 +84,7 @@ def infer_dialect(content: Buffer, origin: str, options: ReadOptions, separator:
     end = _find_data_end(content, start, separator, headings, notes) if numeric else len(content)
     fractional = [index for index in numeric if any((decimal or ".") in row[index] for row in body)]
     headings = [" ".join(cell.splitlines()) for cell in (headings * has_header + [""] * width)[:width]]
-    return Dialect(separator, decimal, headings, numeric, fractional, start, end, notes)
+    return Dialect(separator, decimal, headings, fractional, start, end, notes)
 
 
 def parse_lines(lines: Iterable[bytes], separator: str) -> tuple[list[Cells], list[int]]:

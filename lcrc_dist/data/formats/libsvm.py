@@ -33,6 +33,4 @@ def read_libsvm(path: Path, options: ReadOptions) -> Variables:
     check_memory(path.name, 3 * len(content))
     X, y = load_svmlight_file(io.BytesIO(content), zero_based=True)
     check_size(path.name, X.shape[1], MAX_SPARSE_DIMENSION, "features")
-    variables = Variables()
-    variables.update(x=csr_array(X), y=y)
-    return variables
+    return Variables({"x": csr_array(X), "y": y})

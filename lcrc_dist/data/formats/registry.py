@@ -123,11 +123,9 @@ def read_arrays(path: Path | str) -> dict[str, np.ndarray]:
 
 
 def read_image_variables(path: Path, options: ReadOptions) -> Variables:
-    variables = Variables()
-    variables.update(
-        {"images": read_image_directory(path)[0]} if path.is_dir() else {path.stem: read_image_pages(path)}
-    )
-    return variables
+    if path.is_dir():
+        return Variables({"images": read_image_directory(path)[0]})
+    return Variables({path.stem: read_image_pages(path)})
 
 
 def _detect_content(path: Path) -> Format:

@@ -197,9 +197,9 @@ def remove_suffix(name: str) -> str:
     return stem if stem and "/" not in suffix else name
 
 
-def format_names(names: Iterable[str]) -> str:
+def format_names(names: Iterable[object], limit: int = 3) -> str:
     quoted = list(map(repr, names))
-    return ", ".join(quoted[:3]) + (f" and {len(quoted) - 3} more" if len(quoted) > 3 else "")
+    return ", ".join(quoted[:limit]) + (f" and {len(quoted) - limit} more" if len(quoted) > limit else "")
 
 
 def _is_numeric(labels: Iterable[str]) -> bool:

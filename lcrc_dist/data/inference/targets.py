@@ -2,11 +2,11 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from lcrc_dist.data.config import DataTable
 from lcrc_dist.data.dataset import LabelSource, TargetType
 from lcrc_dist.data.labels import convert_to_labels, convert_to_vector, is_integral
 from lcrc_dist.data.table import Table, TextColumn, normalize_category
@@ -19,17 +19,16 @@ _MISSING_LABELS = ("n/a", "#n/a", "<na>", "nan", "null", "?")
 _AMBIGUOUS_LABELS = ("NA", "None", "-", "–", "—")
 
 
-@dataclass
 class TargetParser:
     """Parses the targets of the training set and then of the test sets, so that all agree."""
 
-    target_type: TargetType | None  # None until the training target has determined it
-    default_type: TargetType | None  # applies instead of an error if both types are plausible
-    has_class_keys: bool  # whether the config has keys that presuppose classes
-    case_sensitive: bool | None
-    missing_values: list[str] | None
-    label_source: LabelSource = "array"  # of the most recent target
-    _spellings: dict[str, str] = field(default_factory=dict)
+    def __init__(self, config: DataTable, default_type: TargetType | None) -> None:
+        self.target_type = config.target_type  # None until the training target has determined it
+        self.default_type = default_type  # applies instead of an error if both types are plausible
+        self.has_class_keys = bool(config.min_per_class or config.train_per_class or config.train_positions)
+        self.case_sensitive, self.missing_values = config.case_sensitive, config.missing_values
+        self.label_source: LabelSource = "array"  # of the most recent target
+        self._spellings: dict[str, str] = {}
 
     def parse_array(self, values: Any, origin: str, name: str = "") -> np.ndarray:
         vector = convert_to_vector(values, origin)

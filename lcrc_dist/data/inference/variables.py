@@ -65,11 +65,7 @@ def choose_matrix(
         name for name, array in variables.items() if array.dtype.kind != "U"
     ]
     names = [name for name in names if is_compatible(variables[name])] or names
-    if len(names) != 1:
-        raise InputError(
-            f"{origin} has {describe_variables(variables)}. Set {key} to the variable with the samples"
-        )
-    return names[0]
+    return _require_single(names, variables, origin, f"Set {key} to the variable with the samples")
 
 
 def choose_only_array(variables: Variables, origin: str, key: str) -> str:
@@ -84,10 +80,12 @@ def choose_only_array(variables: Variables, origin: str, key: str) -> str:
 
 def choose_labels(variables: Variables, origin: str, key: str) -> str:
     names = [name for name, array in variables.items() if len(variables) == 1 or _can_be_labels(array)]
+    return _require_single(names, variables, origin, f"Set {key} to the variable with the labels")
+
+
+def _require_single(names: list[str], variables: Variables, origin: str, hint: str) -> str:
     if len(names) != 1:
-        raise InputError(
-            f"{origin} has {describe_variables(variables)}. Set {key} to the variable with the labels"
-        )
+        raise InputError(f"{origin} has {describe_variables(variables)}. {hint}")
     return names[0]
 
 

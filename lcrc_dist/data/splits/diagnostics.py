@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lcrc_dist.data.dataset import Dataset
+from lcrc_dist.data.inference.image_layout import format_names
 from lcrc_dist.data.splits.duplicates import Duplicates
 from lcrc_dist.data.splits.protocols import Repeat
 
@@ -73,10 +74,7 @@ def _describe_unseen_classes(
     classes, codes = np.unique(dataset.y, return_inverse=True)
     unseen = np.concatenate([codes[test][~np.isin(codes[test], codes[train])] for train, test in pairs])
     if labels := classes[np.unique(unseen)].tolist():
-        listing = ", ".join(map(repr, labels[:_MAX_LISTED_CLASSES]))
-        if len(labels) > _MAX_LISTED_CLASSES:
-            listing += f" and {len(labels) - _MAX_LISTED_CLASSES} more"
         yield (
             f"{len(unseen):,} {subject} count as errors, because their class is not in the training data: "
-            f"{listing}."
+            f"{format_names(labels, _MAX_LISTED_CLASSES)}."
         )
