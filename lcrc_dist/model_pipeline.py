@@ -157,7 +157,7 @@ class ModelPipeline(Pipeline):
         return getattr(self, "layout_", {}).get("calibration")
 
     def _convert_input(self, X: Any) -> Any:
-        from lcrc_dist.data.queries import conform_queries
+        from lcrc_dist.data.queries import convert_queries
 
         if "n_features" not in getattr(self, "layout_", {}):
             return X
@@ -165,7 +165,7 @@ class ModelPipeline(Pipeline):
             from lcrc_dist.category_spelling import restore_categories
 
             X = restore_categories(X, self.layout_)
-        queries = conform_queries(X, self.layout_)
+        queries = convert_queries(X, self.layout_)
         for message in queries.warnings:
             warnings.warn(message, stacklevel=3)
         return queries.X

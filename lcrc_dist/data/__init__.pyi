@@ -8,7 +8,7 @@ from .formats.images import read_image_directory as read_image_directory
 from .formats.registry import read_arrays as read_arrays
 from .layout import build_layout as build_layout
 from .loading import load_dataset as load_dataset
-from .queries import conform_queries as conform_queries
+from .queries import convert_queries as convert_queries
 from .queries import read_queries as read_queries
 from .splits.protocols import Repeat as Repeat
 from .splits.protocols import make_repeats as make_repeats

@@ -110,7 +110,7 @@ class DataTable(ReaderConfig, SourceTable):
     """The ``[data]`` table of a supervised sweep: the samples, and the test protocol.
 
     Every parameter defaults to None, which means that it is inferred or unused. A column is given by its
-    heading or by its number: 1 is the first and -1 the last.
+    name or by its number: 1 is the first and -1 the last.
 
     Parameters
     ----------

@@ -41,10 +41,10 @@ def _normalize_labels(dataset: Dataset) -> np.ndarray:
     if y.dtype == bool:
         return y.astype(np.int64 if dataset.label_source == "array" else str)
     if y.dtype.kind == "U" and dataset.label_source == "text":
-        words, codes = np.unique(y, return_inverse=True)
+        strings, codes = np.unique(y, return_inverse=True)
         with suppress(ValueError):
-            numbers = np.strings.replace(words, ",", ".").astype(float)
-            if len(np.unique(numbers)) == len(words):
+            numbers = np.strings.replace(strings, ",", ".").astype(float)
+            if len(np.unique(numbers)) == len(strings):
                 return convert_to_labels(numbers[codes], "y")
     return y
 

@@ -20,9 +20,9 @@ _MISSING_CATEGORIES = set(MISSING_MARKERS) - {"none", "-"}  # which are common c
 def infer_column_type(table: Table, index: int) -> ColumnType:
     if is_date_column(table, index):
         return "date"
-    if table.is_non_numeric(index) or table.headings[index] in table.categorical_columns:
+    if table.is_non_numeric(index) or table.header[index] in table.categorical_columns:
         return "category"
-    if table.is_numeric_text(index) and "".join(table.columns[index].words.tolist()).isdecimal():
+    if table.is_numeric_text(index) and "".join(table.columns[index].strings.tolist()).isdecimal():
         raise InputError(
             f"{table.origin}: column {table.names[index]!r} has strings of digits, which could be codes "
             f'or numbers. Set data.column_types = {{ "{table.names[index]}" = "category" }}, or "number"'
@@ -79,22 +79,22 @@ class FeatureParser:
 
         text = table.get_text(index)
         spellings = {self._get_key(category): category for category in self.categories.get(name, ())}
-        values: list[str | None] = [None] * len(text.words)
+        values: list[str | None] = [None] * len(text.strings)
         # The most frequent spelling of a category represents it.
         for code in np.argsort(-np.bincount(text.codes, minlength=len(values)), kind="stable"):
-            word = unicodedata.normalize("NFC", text.words[code].item())
-            if not self._is_missing(word, is_typed=table.read_spelling is None):
-                values[code] = spellings.setdefault(self._get_key(word), word)
+            string = unicodedata.normalize("NFC", text.strings[code].item())
+            if not self._is_missing(string, is_typed=table.read_spelling is None):
+                values[code] = spellings.setdefault(self._get_key(string), string)
         self.categories[name] = list(spellings.values())
         distinct = pd.Categorical(pd.array(values, dtype="str"))
         return pd.Categorical.from_codes(distinct.codes[text.codes], dtype=distinct.dtype)
 
-    def _get_key(self, word: str) -> str:
+    def _get_key(self, string: str) -> str:
         # pandas writes integers as floats if their column has missing values.
-        word = re.sub(r"^(\d+)\.0$", r"\1", word)
-        return word if self.case_sensitive or len(word) == 1 else normalize_category(word)
+        string = re.sub(r"^(\d+)\.0$", r"\1", string)
+        return string if self.case_sensitive or len(string) == 1 else normalize_category(string)
 
-    def _is_missing(self, word: str, is_typed: bool) -> bool:
+    def _is_missing(self, string: str, is_typed: bool) -> bool:
         if self.missing_values is None and not is_typed:
-            return word.lower() in _MISSING_CATEGORIES
-        return not word or word in (self.missing_values or ())
+            return string.lower() in _MISSING_CATEGORIES
+        return not string or string in (self.missing_values or ())

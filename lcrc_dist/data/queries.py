@@ -36,7 +36,7 @@ def read_queries(path: Path | str, layout: Mapping[str, Any], x: str | None = No
         return _read_source({"path": path, "x": x}, Layout.from_dict(layout), "--")
 
 
-def conform_queries(X: Any, layout: Mapping[str, Any]) -> Queries:
+def convert_queries(X: Any, layout: Mapping[str, Any]) -> Queries:
     """Convert an array, a sparse matrix or a DataFrame to `layout`. Columns are matched by name."""
     parsed = replace(Layout.from_dict(layout), transposed=False)
     if parsed.takes_image_files:

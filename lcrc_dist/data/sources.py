@@ -219,10 +219,10 @@ class SampleReader(DataReader[DataTable]):
 
     def _has_samples_in_columns(self, table: Table, labels: ExternalLabels) -> bool:
         if isinstance(labels, Table) and table.has_header and not self.config.samples:
-            if 2 * count_matches(table.headings, labels) > len(table.headings):
+            if 2 * count_matches(table.header, labels) > len(table.header):
                 return True
             if any(
-                count_matches(table.columns[i].words.tolist(), labels) > 2
+                count_matches(table.columns[i].strings.tolist(), labels) > 2
                 for i in filter(table.is_text, table.indices)
             ):
                 return False

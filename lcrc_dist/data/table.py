@@ -29,80 +29,80 @@ _NUMBER_LIKE = re.compile(rf"{NUMBER}|\D{{0,4}}\d*[.,]\d+\D{{0,4}}|[-+]?\d+ [^\d
 
 @dataclass(frozen=True)
 class TextColumn:
-    """A dictionary-encoded column: row `i` is `words[codes[i]]`. An empty cell is ""."""
+    """A dictionary-encoded column: row `i` is `strings[codes[i]]`. An empty cell is ""."""
 
-    words: np.ndarray  # distinct
+    strings: np.ndarray  # distinct
     codes: np.ndarray
 
     @classmethod
-    def encode(cls, words: Sequence[str] | np.ndarray, codes: np.ndarray | None = None) -> Self:
-        """Build a column from cells, or from `words` that may repeat and their `codes`."""
-        distinct, inverse = np.unique(np.asarray(words, dtype=str), return_inverse=True)
+    def encode(cls, strings: Sequence[str] | np.ndarray, codes: np.ndarray | None = None) -> Self:
+        """Build a column from cells, or from `strings` that may repeat and their `codes`."""
+        distinct, inverse = np.unique(np.asarray(strings, dtype=str), return_inverse=True)
         return cls(distinct, inverse if codes is None else inverse[codes])
 
     def decode(self) -> np.ndarray:
-        return self.words[self.codes]
+        return self.strings[self.codes]
 
     @cached_property
     def is_mostly_numeric(self) -> bool:
         """Whether at least half of the first cells with a value look like numbers."""
-        counts = Counter(self.words[self.codes[:200]].tolist())
+        counts = Counter(self.strings[self.codes[:200]].tolist())
         counts = Counter(
-            {word: count for word, count in counts.items() if word.lower() not in MISSING_MARKERS}
+            {string: count for string, count in counts.items() if string.lower() not in MISSING_MARKERS}
         )
-        number_count = sum(count for word, count in counts.items() if _NUMBER_LIKE.fullmatch(word))
+        number_count = sum(count for string, count in counts.items() if _NUMBER_LIKE.fullmatch(string))
         return 2 * number_count >= max(counts.total(), 1)
 
     @cached_property
     def is_mostly_empty(self) -> bool:
-        is_empty = self.words == ""
+        is_empty = self.strings == ""
         return bool(is_empty.any() and is_empty[self.codes].mean() > 0.5)
 
     @cached_property
     def numbers(self) -> np.ndarray | None:
         """The cells as floats, or None unless each is a plain number or a missing value."""
-        words = ["nan" if word.lower() in MISSING_MARKERS else word for word in self.words.tolist()]
-        if not all(word == "nan" or re.fullmatch(NUMBER, word) for word in words):
+        strings = ["nan" if string.lower() in MISSING_MARKERS else string for string in self.strings.tolist()]
+        if not all(string == "nan" or re.fullmatch(NUMBER, string) for string in strings):
             return None
-        return np.array(list(map(float, words)))[self.codes]
+        return np.array(list(map(float, strings)))[self.codes]
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> TextColumn:
         used, codes = np.unique(self.codes[rows], return_inverse=True)
-        return TextColumn(self.words[used], codes)
+        return TextColumn(self.strings[used], codes)
 
 
 @dataclass
 class Table:
     origin: str  # the name of the source in messages
-    headings: list[str]  # "" for a column without a heading
+    header: list[str]  # "" for a column without a name
     # TextColumn, or numbers as NumPy or Arrow arrays. Arrow's chunks are copied once, into the matrix.
     columns: list[Any]
     notes: list[str] = field(default_factory=list)
     row_indices: np.ndarray | None = None  # the rows of the source that remain, if any were removed
-    index_columns: set[str] = field(default_factory=set)  # the headings of a pandas index
-    categorical_columns: set[str] = field(default_factory=set)  # the headings that a schema declares so
-    list_columns: dict[str, int] = field(default_factory=dict)  # heading → list length
+    index_columns: set[str] = field(default_factory=set)  # the names of a pandas index
+    categorical_columns: set[str] = field(default_factory=set)  # the names that a schema declares so
+    list_columns: dict[str, int] = field(default_factory=dict)  # name → list length
     # Only text files and spreadsheets have these: a column as it is spelled, and the transposed table.
     read_spelling: Callable[[int], TextColumn] | None = None
     read_transposed: Callable[[], Table] | None = None
 
     def __post_init__(self) -> None:
-        self.has_header = any(self.headings)
+        self.has_header = any(self.header)
         self.row_count = len(self.columns[0]) if self.columns else 0
-        self.indices = range(len(self.headings))
+        self.indices = range(len(self.header))
         self.names: list[str] = []
         self._index_by_name: dict[str, int] = {}
-        for index, heading in enumerate(self.headings):
-            name = heading or f"column {index + 1}"
+        for index, cell in enumerate(self.header):
+            name = cell or f"column {index + 1}"
             self.names.append(f"{name} (column {index + 1})" if name in self._index_by_name else name)
             self._index_by_name[self.names[-1]] = index
         self._index_by_key = {normalize_name(name): index for name, index in self._index_by_name.items()}
 
     def get_index(self, name: Any) -> int | None:
-        """Return the index of the column with a heading, or a number from 1 (-1 is the last), or None."""
+        """Return the index of the column with a name, or a number from 1 (-1 is the last), or None."""
         if isinstance(name, int):
             return (name - (name > 0)) % len(self.names) if 0 < abs(name) <= len(self.names) else None
         if not isinstance(name, str):
@@ -115,8 +115,8 @@ class Table:
         if (index := self.get_index(name)) is not None:
             if self._index_by_name.get(str(name), index) != index:
                 raise InputError(
-                    f"{key}: {name} could be a heading, or the number of column {self.names[index]!r}. "
-                    "Give the heading, in quotes"
+                    f"{key}: {name} could be a column name, or the number of column {self.names[index]!r}. "
+                    "Give the name, in quotes"
                 )
             return index
         if isinstance(name, str) and self.has_header:
@@ -128,8 +128,8 @@ class Table:
         raise InputError(f"{key}: {self.origin} has no column {name!r}. {hint}")
 
     def get_reference(self, index: int) -> str | int:
-        """Return the heading or number by which a sweep file refers to a column."""
-        return self.names[index] if self.headings[index] else index + 1
+        """Return the name or number by which a sweep file refers to a column."""
+        return self.names[index] if self.header[index] else index + 1
 
     def format_columns(self, indices: Iterable[int]) -> str:
         items = [repr(self.get_reference(index)) for index in indices]
@@ -147,7 +147,7 @@ class Table:
 
     def is_non_numeric(self, index: int) -> bool:
         """Return whether a column is real text, as opposed to numbers with a few invalid cells."""
-        is_declared = self.headings[index] in self.categorical_columns
+        is_declared = self.header[index] in self.categorical_columns
         return self.is_text(index) and (is_declared or not self.columns[index].is_mostly_numeric)
 
     def is_numeric_text(self, index: int) -> bool:
@@ -156,23 +156,23 @@ class Table:
 
     def is_row_names(self, index: int) -> bool:
         """Return whether a column is text that never repeats, or the index that pandas or R writes."""
-        if self.headings[index] in self.index_columns:
+        if self.header[index] in self.index_columns:
             return True
-        if self.headings[index] in self.categorical_columns:
+        if self.header[index] in self.categorical_columns:
             return False
-        is_index = index == 0 and self.has_header and self.headings[index] in ("", "Unnamed: 0")
+        is_index = index == 0 and self.has_header and self.header[index] in ("", "Unnamed: 0")
         if not (self.is_non_numeric(index) or (is_index and is_integral(self.get_values(index)))):
             return False
         return self.count_distinct(index) == self.row_count
 
     def count_distinct(self, index: int) -> int:
-        return len(self.columns[index].words if self.is_text(index) else np.unique(self.get_values(index)))
+        return len(self.columns[index].strings if self.is_text(index) else np.unique(self.get_values(index)))
 
     def get_values(self, index: int, row_count: int | None = None) -> np.ndarray:
         """Return a column or its first `row_count` cells: strings, or numbers with NaN for empty cells."""
         column = self.columns[index]
         if isinstance(column, TextColumn):
-            return column.words[column.codes[:row_count]]
+            return column.strings[column.codes[:row_count]]
         column = column[:row_count]
         if isinstance(column, np.ndarray):
             return column
@@ -200,12 +200,12 @@ class Table:
         if values.dtype.kind in "Ub" or not self.read_spelling:
             return labels
         text = self.get_text(index)
-        words = text.words.tolist()
-        if all(matches := list(map(_PLAIN_INTEGER.fullmatch, words))):
+        strings = text.strings.tolist()
+        if all(matches := list(map(_PLAIN_INTEGER.fullmatch, strings))):
             return convert_integers([int(match[1]) for match in matches if match])[text.codes]
-        if {word.lower() for word in words} <= {"true", "false"}:
+        if {string.lower() for string in strings} <= {"true", "false"}:
             return values.astype(bool)
-        has_leading_zeros = any(re.match(r"0[\dxX]", word) for word in words)
+        has_leading_zeros = any(re.match(r"0[\dxX]", string) for string in strings)
         return labels if labels.dtype.kind == "i" and not has_leading_zeros else text.decode()
 
     def check_numeric(self, index: int, hint: str = "") -> None:
@@ -217,7 +217,7 @@ class Table:
         row = next((row for row, valid in enumerate(is_valid) if not valid), 0)
         if self.is_numeric_text(index):
             raise InputError(f"{self.format_cell(row, index)} is the string {cells[row]!r:.40}, not a number")
-        if cells[row] == self.headings[index]:
+        if cells[row] == self.header[index]:
             hint = ". If the header is repeated there, remove that row"
         elif re.fullmatch(r"[-+]?[.,]*\d[\d.,]*", cells[row]):
             hint = f'. Set data.decimal to "," or "." to choose the decimal mark{hint}'
@@ -252,9 +252,9 @@ def normalize_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def normalize_category(word: str) -> str:
+def normalize_category(string: str) -> str:
     """Return a key under which spellings such as "Cat", "cat" and "cat." are equal."""
-    return normalize_name(unicodedata.normalize("NFKC", word)).removesuffix(".") or word
+    return normalize_name(unicodedata.normalize("NFKC", string)).removesuffix(".") or string
 
 
 def _stack_columns(columns: list[Any]) -> np.ndarray:

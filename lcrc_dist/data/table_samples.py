@@ -79,7 +79,7 @@ class TableSampleParser:
         return samples
 
     def parse_columns(self, table: Table, y: Any, has_labels: bool) -> Samples:
-        """Read one sample per column: the headings name the samples, and a text column the features."""
+        """Read one sample per column: the header names the samples, and a text column the features."""
         has_label_row = has_labels or (self.layout and sum(map(table.is_text, table.indices)) > 1)
         if has_label_row and table.read_transposed:
             samples = self.parse_rows(table.read_transposed(), None, y, has_labels)

@@ -35,10 +35,10 @@ def read_arff(path: Path, options: ReadOptions) -> Table:
     records, metadata = loadarff(io.StringIO(_unquote_values(text.replace("\r\n", "\n")), newline=None))
     if not len(records):
         raise InputError(f"{path.name} has no rows")
-    headings = [_unescape(name).strip("'\"") for name in metadata.names()]
-    nominal = {name for name, kind in zip(headings, metadata.types(), strict=True) if kind == "nominal"}
+    header = [_unescape(name).strip("'\"") for name in metadata.names()]
+    nominal = {name for name, kind in zip(header, metadata.types(), strict=True) if kind == "nominal"}
     columns = [_convert_attribute(records[name]) for name in metadata.names()]
-    return Table(path.name, headings, columns, categorical_columns=nominal)
+    return Table(path.name, header, columns, categorical_columns=nominal)
 
 
 def _unquote_values(text: str) -> str:
@@ -60,7 +60,9 @@ def _convert_attribute(values: np.ndarray) -> Any:
         return np.ascontiguousarray(values)
     text = TextColumn.encode(values.astype(str))
     missing = "NaT" if values.dtype.kind == "M" else "?"
-    return TextColumn.encode(["" if w == missing else _unescape(w) for w in text.words.tolist()], text.codes)
+    return TextColumn.encode(
+        ["" if w == missing else _unescape(w) for w in text.strings.tolist()], text.codes
+    )
 
 
 def _unescape(text: str) -> str:

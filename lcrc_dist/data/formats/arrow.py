@@ -40,8 +40,8 @@ def encode_text(column: pa.ChunkedArray) -> TextColumn:
     """Convert a column of any type to stripped strings."""
     encoded = column.dictionary_encode(null_encoding="encode").combine_chunks()
     cells = encoded.dictionary.to_pylist()
-    words = ["" if cell is None else str(cell).strip()[:_MAX_CELL_LENGTH] for cell in cells]
-    return TextColumn.encode(words, np.from_dlpack(encoded.indices))
+    strings = ["" if cell is None else str(cell).strip()[:_MAX_CELL_LENGTH] for cell in cells]
+    return TextColumn.encode(strings, np.from_dlpack(encoded.indices))
 
 
 def is_numeric(column: pa.ChunkedArray) -> bool:
@@ -66,7 +66,7 @@ def _check_shape(origin: str, row_count: int, column_count: int) -> None:
 def _convert_table(source: pa.Table, origin: str) -> Table:
     if not source.num_rows:
         raise InputError(f"{origin} has no rows")
-    headings: list[str] = []
+    header: list[str] = []
     columns: list[Any] = []
     categorical, list_lengths = set(), {}
     for name, column in zip(source.column_names, source.columns, strict=True):
@@ -77,17 +77,17 @@ def _convert_table(source: pa.Table, origin: str) -> Table:
             column = column.cast(column.type.value_type)
         if pa.types.is_nested(column.type):
             elements = _split_lists(column, f"{origin}: column {name!r}")
-            headings += [f"{name}[{index}]" for index in range(len(elements))]
+            header += [f"{name}[{index}]" for index in range(len(elements))]
             columns += elements
             list_lengths[name] = len(elements)
         else:
-            headings.append(name.strip())
+            header.append(name.strip())
             columns.append(_convert_column(column))
             if _has_repeating_codes(columns[-1]):
-                categorical.add(headings[-1])
+                categorical.add(header[-1])
     return Table(
         origin,
-        headings,
+        header,
         columns,
         index_columns=set(_get_index_names(source.schema)),
         categorical_columns=categorical,
@@ -97,10 +97,10 @@ def _convert_table(source: pa.Table, origin: str) -> Table:
 
 def _has_repeating_codes(column: Any) -> bool:
     """Return whether a column has repeating strings of digits with leading zeros, such as postal codes."""
-    if not isinstance(column, TextColumn) or 2 * len(column.words) > len(column):
+    if not isinstance(column, TextColumn) or 2 * len(column.strings) > len(column):
         return False
-    words = column.words[np.strings.isdecimal(column.words)]
-    return bool((np.strings.startswith(words, "0") & (words != "0")).any())
+    strings = column.strings[np.strings.isdecimal(column.strings)]
+    return bool((np.strings.startswith(strings, "0") & (strings != "0")).any())
 
 
 def _get_index_names(schema: pa.Schema) -> Collection[str]:

@@ -47,14 +47,14 @@ def parse_table(content: Buffer, origin: str, options: ReadOptions, separator: s
     # Likely label columns are parsed as text, so that their spelling needs no second pass over the file.
     label_indices = {
         index
-        for index, heading in enumerate(dialect.headings)
-        if index in (0, len(dialect.headings) - 1) or LABEL_NAME.fullmatch(heading)
+        for index, name in enumerate(dialect.header)
+        if index in (0, len(dialect.header) - 1) or LABEL_NAME.fullmatch(name)
     }.difference(dialect.fractional_columns)
     types = dict.fromkeys(label_indices, pa.string())
     parsed = _parse_body(content, dialect, origin, types)
     check_size(origin, parsed.num_rows * parsed.num_columns)
     columns = [_convert_column(column, dialect.decimal, options.missing_values) for column in parsed.columns]
-    kept = [index for index, heading in enumerate(dialect.headings) if heading or _has_values(columns[index])]
+    kept = [index for index, name in enumerate(dialect.header) if name or _has_values(columns[index])]
     text_columns = {index: parsed.column(index) for index in label_indices}
 
     @cache
@@ -65,7 +65,7 @@ def parse_table(content: Buffer, origin: str, options: ReadOptions, separator: s
 
     table = Table(
         origin,
-        [dialect.headings[index] for index in kept],
+        [dialect.header[index] for index in kept],
         [columns[index] for index in kept],
         dialect.notes,
         read_spelling=read_spelling,
@@ -78,7 +78,7 @@ def _parse_transposed(content: Buffer, dialect: Dialect, origin: str, options: R
     check_memory(origin, 20 * len(content))
     rows, _ = parse_lines(content[: dialect.end].splitlines(keepends=True), dialect.separator)
     width = get_modal_width(rows)
-    # Titles have a single cell, and R omits the heading of the row names.
+    # Titles have a single cell, and R omits the header cell of the row names.
     rows = [[""] * (width - len(row)) + row for row in rows if len(row) >= width - 1 and any(row[1:])]
     buffer = io.StringIO()
     csv.writer(buffer, delimiter="\t", lineterminator="\n").writerows(zip(*rows, strict=False))
@@ -122,7 +122,7 @@ def _parse_body(
     match = re.search(rb"(?m)^%b\r?$" % re.escape(row.text.encode()), content)
     location = f"line {content[: match.start()].count(b'\n') + 1}" if match else "a line"
     raise InputError(
-        f"{origin}: {location} has {row.actual_columns} cells, but the others have {len(dialect.headings)}: "
+        f"{origin}: {location} has {row.actual_columns} cells, but the others have {len(dialect.header)}: "
         f"{row.text!r:.60}"
     )
 
@@ -136,7 +136,7 @@ def _read_csv(
 ) -> pa.Table:
     from pyarrow import csv
 
-    names = list(map(str, range(len(dialect.headings))))
+    names = list(map(str, range(len(dialect.header))))
     # A block should have hundreds of rows at any width. A Python handler must not run on Arrow's threads.
     read_options = csv.ReadOptions(
         column_names=names, block_size=max(1 << 21, len(names) << 13), use_threads=not invalid_row_handler
@@ -166,17 +166,17 @@ def _convert_column(column: pa.ChunkedArray, decimal: str | None, missing_values
             column[:8].cast(pa.int64())  # a failing cast is slow, so try the first cells alone
             return column.cast(pa.int64())
     text = encode_text(column)
-    words = text.words.tolist()
+    strings = text.strings.tolist()
     numbers = []
-    for word in words:
-        if (number := _parse_number(word, decimal)) is None and word not in missing_values:
+    for string in strings:
+        if (number := _parse_number(string, decimal)) is None and string not in missing_values:
             break
         numbers.append(np.nan if number is None else number)
     else:
         return np.array(numbers)[text.codes]
     flags = {"true": True, "false": False} | dict.fromkeys(MISSING_MARKERS, np.nan)
-    if all(word.lower() in flags for word in words):
-        return np.array([flags[word.lower()] for word in words])[text.codes]
+    if all(string.lower() in flags for string in strings):
+        return np.array([flags[string.lower()] for string in strings])[text.codes]
     return text
 
 
@@ -207,7 +207,7 @@ def _drop_empty_rows(table: Table) -> Table:
     # Text columns are the fastest to check, and one complete column ends the loop.
     for index in sorted(table.indices, key=table.is_text, reverse=True):
         if table.is_text(index):
-            is_empty &= (table.columns[index].words == "")[table.columns[index].codes]
+            is_empty &= (table.columns[index].strings == "")[table.columns[index].codes]
         else:
             is_empty &= np.isnan(table.get_values(index))
         if not is_empty.any():

@@ -1,6 +1,6 @@
 """The dialect of a text table: its separator, decimal mark, header, and the byte range of its data.
 
-It is inferred from the first and last lines. A line in between that does not conform is an error.
+It is inferred from the first and last lines. A line in between that does not match it is an error.
 """
 
 import csv
@@ -36,7 +36,7 @@ _SUMMARY_NAME = re.compile(
 class Dialect:
     separator: str
     decimal: str | None  # None if no number has a decimal mark
-    headings: Cells
+    header: Cells
     fractional_columns: list[int]  # those with a fraction in the first lines
     start: int  # the byte offset of the first line of data
     end: int  # the byte offset after the last line of data
@@ -58,14 +58,14 @@ def infer_dialect(content: Buffer, origin: str, options: ReadOptions, separator:
     numeric = [index for index, cells in enumerate(zip(*body, strict=True)) if _is_mostly_numeric(cells)]
 
     first = next((index for index, row in enumerate(rows) if not _is_title(row, width, numeric)), 0)
-    headings = [""] * (len(rows[first]) == width - 1) + rows[first]  # R omits the heading of the row names
-    headings[0] = headings[0].removeprefix("# ")  # as numpy.savetxt writes it
+    header = [""] * (len(rows[first]) == width - 1) + rows[first]  # R omits the cell above the row names
+    header[0] = header[0].removeprefix("# ")  # as numpy.savetxt writes it
     has_header = options.header
     if has_header is None:
-        has_header = _is_header(headings, rows[first + 1 :], numeric)
-        if not has_header and _is_arithmetic(headings) and not any(map(_is_arithmetic, rows[first + 1 :])):
+        has_header = _is_header(header, rows[first + 1 :], numeric)
+        if not has_header and _is_arithmetic(header) and not any(map(_is_arithmetic, rows[first + 1 :])):
             raise InputError(
-                f"{origin}: the first row increases in equal steps to {headings[-1]}, so it could be a "
+                f"{origin}: the first row increases in equal steps to {header[-1]}, so it could be a "
                 "header or data. Set data.header to true or false"
             )
     if has_header and first + 1 == len(rows):
@@ -81,10 +81,10 @@ def infer_dialect(content: Buffer, origin: str, options: ReadOptions, separator:
     if decimal == ",":
         notes.append("Its numbers have decimal commas.")
     start = sum(map(len, lines[: line_numbers[first_data - 1]])) if first_data else 0
-    end = _find_data_end(content, start, separator, headings, notes) if numeric else len(content)
+    end = _find_data_end(content, start, separator, header, notes) if numeric else len(content)
     fractional = [index for index in numeric if any((decimal or ".") in row[index] for row in body)]
-    headings = [" ".join(cell.splitlines()) for cell in (headings * has_header + [""] * width)[:width]]
-    return Dialect(separator, decimal, headings, fractional, start, end, notes)
+    header = [" ".join(cell.splitlines()) for cell in (header * has_header + [""] * width)[:width]]
+    return Dialect(separator, decimal, header, fractional, start, end, notes)
 
 
 def parse_lines(lines: Iterable[bytes], separator: str) -> tuple[list[Cells], list[int]]:
@@ -116,7 +116,7 @@ def _read_first_lines(content: Buffer, origin: str) -> list[bytes]:
     return lines
 
 
-def _find_data_end(content: Buffer, start: int, separator: str, headings: Cells, notes: list[str]) -> int:
+def _find_data_end(content: Buffer, start: int, separator: str, header: Cells, notes: list[str]) -> int:
     """Return the offset that excludes the totals and footnotes below the data, and add a note for each."""
     end = position = len(content)
     while (line_start := content.rfind(b"\n", start, position - 1) + 1) > start:
@@ -125,18 +125,16 @@ def _find_data_end(content: Buffer, start: int, separator: str, headings: Cells,
             break
         for row in parse_lines([line], separator)[0]:
             name, *others = filter(None, row)
-            is_footnote = (
-                not others and len(headings) > 2 and _is_word(name) and bool(re.search("[ :]", name))
-            )
+            is_footnote = not others and len(header) > 2 and _is_text(name) and bool(re.search("[ :]", name))
             # A name that also occurs higher up, such as the class "average", is data.
             is_summary = (
                 _SUMMARY_NAME.fullmatch(name)
-                and not any(map(_is_word, others))
+                and not any(map(_is_text, others))
                 and content.find(name.encode(), start, line_start) < 0
             )
             if not (is_footnote or is_summary):
                 return end
-            if name in headings and content[start:line_start].count(b"\n") < len(headings):
+            if name in header and content[start:line_start].count(b"\n") < len(header):
                 return end  # a variable of a square matrix
             notes.append(f"Skipped the {'summary row' if is_summary else 'footnote'} {_quote_row(row)}.")
             end = line_start
@@ -170,19 +168,19 @@ def _is_number(cell: str) -> bool:
     return bool(_NUMERIC.fullmatch(cell))
 
 
-def _is_word(cell: str) -> bool:
+def _is_text(cell: str) -> bool:
     return cell.lower() not in MISSING_MARKERS and not _is_number(cell)
 
 
 def _is_mostly_numeric(cells: tuple[str, ...]) -> bool:
     if all(map(_is_number, cells[-2:])):
         return True
-    return sum(map(_is_number, cells)) > sum(map(_is_word, cells))
+    return sum(map(_is_number, cells)) > sum(map(_is_text, cells))
 
 
 def _is_title(row: Cells, width: int, numeric: list[int]) -> bool:
     filled = [cell for cell in row if cell]
-    if not any(map(_is_word, filled)):
+    if not any(map(_is_text, filled)):
         return False
     if row[0].endswith(":") or row[0].lower() == "sep=":
         return True
@@ -190,28 +188,28 @@ def _is_title(row: Cells, width: int, numeric: list[int]) -> bool:
         return len(row) < width - 1 or len(row) == 1
     if len(row) > width:
         return False
-    # A spreadsheet pads a title to the table's width. A row of data has no words in numeric columns.
-    is_data = any(row[index] for index in numeric) and not any(_is_word(row[index]) for index in numeric)
+    # A spreadsheet pads a title to the table's width. A row of data has no text in numeric columns.
+    is_data = any(row[index] for index in numeric) and not any(_is_text(row[index]) for index in numeric)
     used_count = len({0, *numeric}) if numeric else width
     return bool(row[0]) and not is_data and (len(filled) == 1 < used_count or 2 * len(filled) <= used_count)
 
 
 def _is_header(row: Cells, rows_below: list[Cells], numeric: list[int]) -> bool:
     if not rows_below:
-        return all(map(_is_word, row))
-    known_headings = [
+        return all(map(_is_text, row))
+    known_name_indices = [
         index
         for index, cell in enumerate(row)
         if LABEL_NAME.fullmatch(cell) or (ID_NAME.fullmatch(cell) and index in numeric)
     ]
-    if any(not _recurs_below(row, index, rows_below) for index in known_headings):
+    if any(not _recurs_below(row, index, rows_below) for index in known_name_indices):
         return True
     if not numeric:
         return not any(_recurs_below(row, index, rows_below) for index in range(len(row)))
     cells = [row[index] for index in numeric if index < len(row) and row[index]]
-    if 2 * sum(map(_is_word, cells)) >= len(cells) > 0:
+    if 2 * sum(map(_is_text, cells)) >= len(cells) > 0:
         return True
-    # pandas numbers unnamed columns from 0. Any other word among numbers is an invalid cell of data.
+    # pandas numbers unnamed columns from 0. Any other text among numbers is an invalid cell of data.
     digits = [cell for cell in row if cell.isdigit()]
     is_range = digits == list(map(str, range(len(digits)))) and len(digits) >= len(row) - 2
     return is_range and (len(digits) >= 10 or (len(digits) >= 2 and _has_fraction(rows_below[0])))
@@ -227,7 +225,7 @@ def _is_arithmetic(row: Cells) -> bool:
 
 def _is_unit_row(row: Cells, numeric: list[int]) -> bool:
     cells = [row[index] for index in numeric if index < len(row)]
-    return len(numeric) > 1 and not any(map(_is_number, cells)) and any(map(_is_word, cells))
+    return len(numeric) > 1 and not any(map(_is_number, cells)) and any(map(_is_text, cells))
 
 
 def _recurs_below(row: Cells, index: int, rows_below: list[Cells]) -> bool:

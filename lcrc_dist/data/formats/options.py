@@ -11,4 +11,4 @@ class ReadOptions:
     decimal: str | None = None
     sheet: str | int | None = None
     default_decimal: str | None = None  # applies if the file's numbers are ambiguous
-    missing_values: tuple[str, ...] = ()  # words that mean missing among numbers
+    missing_values: tuple[str, ...] = ()  # strings that mean missing among numbers

@@ -94,12 +94,12 @@ def choose_feature_columns(
 def match_feature_columns(table: Table, indices: list[int], layout: Layout) -> list[int]:
     """Return the columns with the training data's features: by name, by number, or else by count."""
     names, numbers = layout.feature_names, layout.column_numbers
-    has_default_headings = table.headings == list(map(str, table.indices))  # as pandas numbers columns
+    has_default_header = table.header == list(map(str, table.indices))  # as pandas numbers columns
     if (
         names
         and not numbers
         and table.has_header
-        and not (has_default_headings and names[0] not in table.names)
+        and not (has_default_header and names[0] not in table.names)
     ):
         return [table.require_index(name, "a feature of the training data is missing") for name in names]
     is_numeric = [kind == "number" for kind in layout.get_column_types()]
@@ -136,7 +136,7 @@ def match_feature_columns(table: Table, indices: list[int], layout: Layout) -> l
 def get_row_names(table: Table, excluded: Collection[int | None] = ()) -> list[str] | None:
     """Return the cells of the first column that names the rows, or None."""
     for index in table.indices:
-        is_candidate = table.is_text(index) or table.headings[index] in table.index_columns
+        is_candidate = table.is_text(index) or table.header[index] in table.index_columns
         if is_candidate and table.is_row_names(index) and index not in excluded:
             return table.get_text(index).decode().tolist()
     return None
@@ -169,7 +169,7 @@ def may_be_id(table: Table, index: int) -> bool:
 def _is_unique_id(table: Table, index: int) -> bool:
     if not (ID_NAME.fullmatch(table.names[index]) and may_be_id(table, index)):
         return False
-    return len(table.get_text(index).words) == table.row_count
+    return len(table.get_text(index).strings) == table.row_count
 
 
 def _is_leading_outlier(table: Table, index: int) -> bool:
@@ -256,4 +256,4 @@ def _is_remarks(table: Table, index: int) -> bool:
     if _REMARK_NAME.fullmatch(table.names[index]):
         return table.is_text(index) or table.is_empty(index)
     text = table.columns[index]
-    return table.is_non_numeric(index) and (len(text.words) == 1 or text.is_mostly_empty)
+    return table.is_non_numeric(index) and (len(text.strings) == 1 or text.is_mostly_empty)

@@ -29,7 +29,7 @@ def is_date_column(table: Table, index: int) -> bool:
 
 def infer_day_first(table: Table, index: int, default: bool | None) -> bool | None:
     """Return whether dates such as 01/02/2024 start with the day, or None if the column has none."""
-    matches = list(filter(None, map(_YEAR_LAST.fullmatch, table.get_text(index).words.tolist())))
+    matches = list(filter(None, map(_YEAR_LAST.fullmatch, table.get_text(index).strings.tolist())))
     if not matches:
         return None
     can_start_with_month, can_start_with_day = (all(int(m[group]) <= 12 for m in matches) for group in (1, 2))
@@ -56,21 +56,21 @@ def parse_dates(table: Table, index: int, day_first: bool | None) -> np.ndarray:
         if not ((days < _MIN_SERIAL_DATE) | (days > _MAX_SERIAL_DATE)).any():
             return pd.to_datetime(days, unit="D", origin="1899-12-30").to_numpy("datetime64[us]")
     text = table.get_text(index)
-    words = text.words.tolist()
-    dates = np.full(len(words), np.datetime64("NaT", "us"))
+    strings = text.strings.tolist()
+    dates = np.full(len(strings), np.datetime64("NaT", "us"))
     # pandas would also apply `dayfirst` to dates that start with the year.
     for pattern, is_day_first in ((_UNAMBIGUOUS, False), (_YEAR_LAST, bool(day_first))):
-        mask = np.array([bool(pattern.fullmatch(word)) for word in words])
+        mask = np.array([bool(pattern.fullmatch(string)) for string in strings])
         with ignore_warnings():
             parsed = pd.to_datetime(
-                text.words[mask], format="mixed", dayfirst=is_day_first, utc=True, errors="coerce"
+                text.strings[mask], format="mixed", dayfirst=is_day_first, utc=True, errors="coerce"
             )
         dates[mask] = parsed.tz_localize(None).to_numpy("datetime64[us]")
-    is_invalid = (np.isnat(dates) & ~np.isin(np.strings.lower(text.words), MISSING_MARKERS))[text.codes]
+    is_invalid = (np.isnat(dates) & ~np.isin(np.strings.lower(text.strings), MISSING_MARKERS))[text.codes]
     if is_invalid.any():
         row = int(is_invalid.argmax())
         raise InputError(
-            f"{table.format_cell(row, index)} is {words[text.codes[row]]!r:.40}, which is not a date"
+            f"{table.format_cell(row, index)} is {strings[text.codes[row]]!r:.40}, which is not a date"
         )
     return dates[text.codes]
 

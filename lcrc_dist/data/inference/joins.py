@@ -51,7 +51,7 @@ def join_labels(samples: Samples, table: Table) -> Join | None:
 def count_matches(names: list[str], table: Table) -> int:
     """Return how many of `names` occur in the best-matching text column of `table`."""
     columns = filter(table.is_text, table.indices)
-    return max((int(np.isin(names, table.columns[index].words).sum()) for index in columns), default=0)
+    return max((int(np.isin(names, table.columns[index].strings).sum()) for index in columns), default=0)
 
 
 def _list_key_candidates(samples: Samples, table: Table) -> Iterator[tuple[list[str], int]]:
@@ -62,7 +62,7 @@ def _list_key_candidates(samples: Samples, table: Table) -> Iterator[tuple[list[
     if (source := samples.table) and samples.feature_indices and table.has_header:
         for index in table.indices:
             is_key = index in id_indices or table.count_distinct(index) == table.row_count
-            if is_key and (shared_index := source.get_index(table.headings[index])) is not None:
+            if is_key and (shared_index := source.get_index(table.header[index])) is not None:
                 yield source.get_text(shared_index).decode().tolist(), index
     if samples.sources:
         for index in table.indices:

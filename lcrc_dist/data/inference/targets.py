@@ -83,16 +83,15 @@ class TargetParser:
                 is_missing |= np.isin(table.get_text(index).decode(), self.missing_values)
             return is_missing
         text = table.columns[index]
-        is_missing = np.isin(text.words, ["", *(self.missing_values or ())])
+        is_missing = np.isin(text.strings, ["", *(self.missing_values or ())])
         if self.missing_values is None and table.read_spelling:  # typed formats have real nulls
-            is_missing |= np.isin(np.strings.lower(text.words), _MISSING_LABELS)
-            words = text.words.tolist()
-            if (
-                word := next((word for word in _AMBIGUOUS_LABELS if word in words), None)
-            ) and "+" not in words:
+            is_missing |= np.isin(np.strings.lower(text.strings), _MISSING_LABELS)
+            strings = text.strings.tolist()
+            label = next((label for label in _AMBIGUOUS_LABELS if label in strings), None)
+            if label and "+" not in strings:
                 raise InputError(
-                    f"{table.origin}: {word!r} in column {table.get_reference(index)!r} could be a class or "
-                    f'a missing label. Set data.missing_values = ["{word}"] to drop those rows, '
+                    f"{table.origin}: {label!r} in column {table.get_reference(index)!r} could be a class or "
+                    f'a missing label. Set data.missing_values = ["{label}"] to drop those rows, '
                     "or data.missing_values = [] to keep the class"
                 )
         return is_missing[text.codes]
@@ -129,11 +128,11 @@ class TargetParser:
 
     def _unify_spelling(self, labels: TextColumn) -> TextColumn:
         """Map labels that differ in Unicode composition, or optionally in case, to their first spelling."""
-        first_rows = np.full(len(labels.words), len(labels))
+        first_rows = np.full(len(labels.strings), len(labels))
         np.minimum.at(first_rows, labels.codes, np.arange(len(labels)))
-        words = labels.words.tolist()
+        strings = labels.strings.tolist()
         for code in np.argsort(first_rows):
-            label = unicodedata.normalize("NFC", words[code])
+            label = unicodedata.normalize("NFC", strings[code])
             unified = (
                 label if self.case_sensitive else self._spellings.setdefault(normalize_category(label), label)
             )
@@ -142,5 +141,5 @@ class TargetParser:
                     f"the labels {unified!r} and {label!r} differ only in case, spacing or a final period. "
                     "Set data.case_sensitive to false if they are one class, or to true if they are two"
                 )
-            words[code] = unified
-        return TextColumn.encode(words, labels.codes)
+            strings[code] = unified
+        return TextColumn.encode(strings, labels.codes)

@@ -86,7 +86,7 @@ def _infer_triples(table: Table, indices: list[int]) -> bool:
         rows, columns = (np.unique(table.get_values(index), return_inverse=True)[1] for index in keys)
         if len(np.unique(rows * (columns.max() + 1) + columns)) < 0.95 * table.row_count:
             return False
-    references = ", ".join(f'"{table.names[i]}"' if table.headings[i] else str(i + 1) for i in indices[:3])
+    references = ", ".join(f'"{table.names[i]}"' if table.header[i] else str(i + 1) for i in indices[:3])
     raise InputError(
         f"{table.origin} could be a {table.row_count}×{len(indices)} matrix or (row, column, value) triples. "
         f"Set data.triples = [{references}] for triples, or data.triples = false for a matrix"

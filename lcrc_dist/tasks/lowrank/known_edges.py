@@ -72,9 +72,7 @@ def _parse_array(edges: np.ndarray, variables: _VariableIndex, notes: list[str])
 
 def _parse_table(table: Table, variables: _VariableIndex, notes: list[str]) -> np.ndarray:
     texts = {index: table.get_values(index).tolist() for index in filter(table.is_text, table.indices)}
-    name_columns = [
-        index for index in texts if variables.contains_any([table.headings[index], *texts[index]])
-    ]
+    name_columns = [index for index in texts if variables.contains_any([table.header[index], *texts[index]])]
     if len(name_columns) > 2 or (len(texts) > 1 and len(name_columns) < 2):
         raise InputError(
             f"{table.origin} must have two columns of variable names, such as {variables.names[0]!r}; "
@@ -82,7 +80,7 @@ def _parse_table(table: Table, variables: _VariableIndex, notes: list[str]) -> n
         )
     if len(name_columns) == 2:
         # All cells are text, so a header or a title is recognized by naming no variable.
-        rows = list(zip(*([table.headings[index], *texts[index]] for index in name_columns), strict=True))
+        rows = list(zip(*([table.header[index], *texts[index]] for index in name_columns), strict=True))
         pairs = list(dropwhile(lambda row: not variables.contains_any(row), rows))
         if skipped := [", ".join(row) for row in rows[: -len(pairs)] if any(row)]:
             notes.append(f"Read {'; '.join(skipped)!r:.80} in {table.origin} as a header, not as an edge.")
@@ -90,13 +88,13 @@ def _parse_table(table: Table, variables: _VariableIndex, notes: list[str]) -> n
 
     numeric = [index for index in table.indices if not (table.is_text(index) or table.is_row_names(index))]
     matrix = table.build_matrix(numeric)
-    headings = [table.headings[index] for index in numeric]
+    header = [table.header[index] for index in numeric]
     adjacency = _parse_array(matrix, variables, notes)
-    has_named_columns = table.has_header and headings != list(map(str, range(len(headings))))
+    has_named_columns = table.has_header and header != list(map(str, range(len(header))))
     if matrix.shape != adjacency.shape or not (texts or has_named_columns):
         return adjacency
-    row_names = next(iter(texts.values()), headings)
-    column_names = headings if table.has_header else row_names
+    row_names = next(iter(texts.values()), header)
+    column_names = header if table.has_header else row_names
     orders = [list(map(variables.require_index, names)) for names in (row_names, column_names)]
     if any(len(set(order)) < len(order) for order in orders):
         raise InputError(f"{table.origin} names a variable twice")

@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
-from lcrc_dist.data import build_layout, compute_dataset_fingerprint, conform_queries, read_queries
+from lcrc_dist.data import build_layout, compute_dataset_fingerprint, convert_queries, read_queries
 from lcrc_dist.errors import InputError
 from lcrc_dist.tasks.base import compute_fingerprint
 from tests.support.datasets import load_data, read_query_matrix
@@ -39,7 +39,7 @@ def test_mixed_table_has_the_same_types_in_every_format():
     reference = load_data(x=frame)
     layout = json.loads(json.dumps(build_layout(reference)))
     pd.testing.assert_frame_equal(reference.X, MIXED)
-    pd.testing.assert_frame_equal(conform_queries(frame.iloc[:, ::-1], layout).X, MIXED)
+    pd.testing.assert_frame_equal(convert_queries(frame.iloc[:, ::-1], layout).X, MIXED)
     for path in ("iso.csv", "german.csv", "american.csv", "d.xlsx", "d.parquet"):
         data = load_data(path)
         pd.testing.assert_frame_equal(data.X, MIXED)
@@ -76,7 +76,7 @@ def test_missing_value_in_only_the_test_table():
 
 def test_query_categories_are_unified_or_reported():
     layout = build_layout(load_data(x=MIXED, y=Y))
-    queries = conform_queries(MIXED[:2].assign(island=["DREAM", "Biscoe"]), layout)
+    queries = convert_queries(MIXED[:2].assign(island=["DREAM", "Biscoe"]), layout)
     assert queries.X["island"].tolist() == ["Dream", "Biscoe"]
     assert len(queries.warnings) == 1 and "'Biscoe'" in queries.warnings[0]
 
@@ -84,21 +84,21 @@ def test_query_categories_are_unified_or_reported():
 def test_queries_are_matched_by_name_or_else_by_position():
     layout = build_layout(load_data(x=FRAME, y=Y))
     for query in (FRAME.iloc[:, ::-1].assign(extra="x"), FRAME.to_numpy(), pd.DataFrame(FRAME.to_numpy())):
-        assert conform_queries(query, layout).X.tolist() == FRAME.to_numpy().tolist()
+        assert convert_queries(query, layout).X.tolist() == FRAME.to_numpy().tolist()
     with pytest.raises(InputError, match="no column 'b'"):
-        conform_queries(FRAME.drop(columns="b"), layout)
+        convert_queries(FRAME.drop(columns="b"), layout)
 
 
 def test_missing_query_value_gets_the_mean_of_the_fitted_rows():
     layout = build_layout(load_data(x=FRAME, y=Y), np.arange(6))
-    queries = conform_queries(FRAME[:1].assign(b=np.nan), layout)
+    queries = convert_queries(FRAME[:1].assign(b=np.nan), layout)
     assert queries.X[0, 1] == pytest.approx(FRAME["b"][:6].mean())
     assert "'b'" in queries.warnings[0]
 
 
 @pytest.mark.parametrize(("factor", "warning_count"), [(1, 0), (1.3, 0), (1 / 255, 1), (255, 1)])
 def test_queries_on_another_scale_get_a_warning(factor, warning_count):
-    assert len(conform_queries(X * factor, build_layout(load_data(x=X, y=Y))).warnings) == warning_count
+    assert len(convert_queries(X * factor, build_layout(load_data(x=X, y=Y))).warnings) == warning_count
 
 
 def test_float32_and_sparse_input_keep_their_type_and_the_dense_fingerprint():
@@ -114,7 +114,7 @@ def test_float32_and_sparse_input_keep_their_type_and_the_dense_fingerprint():
         ({"path": "sparse.npz", "y_path": "y.npy"}, sparse.csr_array),
     ]:
         data = load_data(**keys)
-        query = conform_queries(X, build_layout(data)).X
+        query = convert_queries(X, build_layout(data)).X
         assert (type(data.X), data.X.dtype) == (type(query), query.dtype) == (container, np.float32)
         assert compute_dataset_fingerprint(data, rows) == compute_fingerprint(X, Y, rows)
 

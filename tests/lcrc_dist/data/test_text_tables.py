@@ -96,8 +96,8 @@ def replace_cell(row, column, value):
     return format_csv([HEADER, *rows])
 
 
-def prepend_column(heading, cells):
-    return format_csv([[heading, *HEADER], *([cell, *row] for cell, row in zip(cells, ROWS, strict=True))])
+def prepend_column(name, cells):
+    return format_csv([[name, *HEADER], *([cell, *row] for cell, row in zip(cells, ROWS, strict=True))])
 
 
 @pytest.mark.parametrize(
