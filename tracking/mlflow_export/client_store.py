@@ -61,13 +61,13 @@ class ClientStore(RunStore):
                 client.restore_experiment(experiment.experiment_id)
             return experiment
         tags = get_initial_experiment_tags(manifest)
-        namesake = client.get_experiment_by_name(get_experiment_name(manifest))
+        existing = client.get_experiment_by_name(get_experiment_name(manifest))
         # Users create an experiment in advance to choose its permissions and artifact location.
-        if namesake and namesake.lifecycle_stage == "active" and SWEEP_TAG not in namesake.tags:
-            for key in tags.keys() - namesake.tags.keys():
-                client.set_experiment_tag(namesake.experiment_id, key, tags[key])
-            return namesake
-        name = get_experiment_name(manifest, is_name_taken=namesake is not None)
+        if existing and existing.lifecycle_stage == "active" and SWEEP_TAG not in existing.tags:
+            for key in tags.keys() - existing.tags.keys():
+                client.set_experiment_tag(existing.experiment_id, key, tags[key])
+            return existing
+        name = get_experiment_name(manifest, is_name_taken=existing is not None)
         location = artifact_root and f"{artifact_root}/{manifest.id}"
         return client.get_experiment(client.create_experiment(name, location, tags))
 

@@ -29,6 +29,7 @@ from tracking.output.comparison_tables import (
     to_score_table,
 )
 from tracking.output.labels import get_dataset_name
+from tracking.output.paired_tests import describe_paired_tests
 from tracking.output.params import format_param
 from tracking.output.pivot_tables import (
     TABLE_SUFFIXES,
@@ -38,7 +39,6 @@ from tracking.output.pivot_tables import (
 )
 from tracking.output.sweep_file import format_sweep_file
 from tracking.output.tables import Column
-from tracking.output.verdict import format_verdict
 from tracking.storage.files import to_directory_name
 from tracking.storage.reader import MissingFileError, SweepStorage
 from tracking.storage.schema import DatasetInfo
@@ -57,7 +57,7 @@ class _DatasetSection:
     name: str
     info: DatasetInfo
     best: StudySummary | None
-    verdict: tuple[str, str] | None
+    significance: tuple[str, str] | None
     summaries: list[StudySummary]  # best first, then those without a score
     columns: list[Column]
 
@@ -154,17 +154,17 @@ def _build_sections(storage: SweepStorage, summaries: Sequence[StudySummary]) ->
             for summary, study in zip(summaries, manifest.studies, strict=True)
             if study.dataset_index == index and study.id not in ranked_ids
         ]
-        columns, verdict = build_study_columns(manifest, members), None
+        columns, significance = build_study_columns(manifest, members), None
         if tests := compare_with_best(storage, ranking):
             p_values = {study_id: formatting.format_p_value(test.p_value) for study_id, test in tests.items()}
             columns.append(
                 Column("p against best (unadjusted)", [p_values.get(each.id, "") for each in members])
             )
             if ranking[1].id in tests:
-                verdict = format_verdict(tests, manifest.metric, dataset.repeat_count > 1)
+                significance = describe_paired_tests(tests, manifest.metric, dataset.repeat_count > 1)
         best = ranking[0] if ranking else None
         sections.append(
-            _DatasetSection(get_dataset_name(manifest, index), dataset, best, verdict, members, columns)
+            _DatasetSection(get_dataset_name(manifest, index), dataset, best, significance, members, columns)
         )
     return sections
 

@@ -63,7 +63,7 @@ def _is_intact_archive(content: bytes) -> bool:
         return False
 
 
-def write_at(descriptor: int, content: bytes, offset: int) -> None:
+def write_at_offset(descriptor: int, content: bytes, offset: int) -> None:
     """Write all of `content` at `offset`. Repeating an interrupted call has the same result."""
     remaining = memoryview(content)
     while remaining:  # a full disk accepts part of a write, and raises on the next one

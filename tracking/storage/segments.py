@@ -6,7 +6,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from tracking.storage.files import WEIGHTS_DIRECTORY, write_at
+from tracking.storage.files import WEIGHTS_DIRECTORY, write_at_offset
 from tracking.storage.schema import FileRange
 
 # The second alternative is a format 1 file, which is a segment with one entry.
@@ -47,7 +47,7 @@ class SegmentWriter:
             self._descriptor = os.open(self._directory / self._path, os.O_WRONLY | os.O_CREAT, 0o666)
         location = FileRange(self._path, self.sizes[self._path], len(content), zlib.crc32(content))
         self._needs_sync = True
-        write_at(self._descriptor, content, location.offset)
+        write_at_offset(self._descriptor, content, location.offset)
         self.sizes[self._path] += len(content)
         return location
 

@@ -162,7 +162,7 @@ class JournalWriter(SweepStorage):
         self._check_journal_path()
         self._segments.sync()
         content = b"".join(self._pending_lines)
-        files.write_at(self._journal, content, self._journal_size)
+        files.write_at_offset(self._journal, content, self._journal_size)
         self._journal_size, self._pending_lines = self._journal_size + len(content), []
         delay = (time.monotonic() - started) / _FLUSH_TIME_FRACTION
         self._next_flush_time = started + min(delay, _SYNC_INTERVAL_SECONDS)

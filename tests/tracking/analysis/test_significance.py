@@ -12,7 +12,7 @@ from tracking.analysis.significance import (
     compute_sign_test,
 )
 from tracking.analysis.summaries import summarize_studies
-from tracking.output.verdict import format_verdict
+from tracking.output.paired_tests import describe_paired_tests
 
 FIRST, SECOND = (make_study(kind, trial_count=1, space={}) for kind in ("first", "second"))
 SUMMARIES = [{"training samples": 20, "samples to fit in a split": 90}, {"reworded": 7}, {}]
@@ -67,9 +67,9 @@ def test_a_fixed_test_set_is_paired_by_sample(tmp_path, wins, losses, finding):
     tests = compute_tests(writer)
     assert tests[SECOND.id].advantage == pytest.approx((wins - losses) / 100)
     assert tests[SECOND.id].p_value == pytest.approx(2 * stats.binom.cdf(min(wins, losses), 15, 0.5))
-    verdict = " ".join(format_verdict(tests, "rate", False))
-    assert finding in verdict
-    assert f"{abs(wins - losses)}.00 points {'better' if wins > losses else 'worse'}" in verdict
+    description = " ".join(describe_paired_tests(tests, "rate", False))
+    assert finding in description
+    assert f"{abs(wins - losses)}.00 points {'better' if wins > losses else 'worse'}" in description
 
 
 @pytest.mark.parametrize("summary", SUMMARIES)

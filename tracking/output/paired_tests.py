@@ -6,7 +6,7 @@ from tracking.analysis.significance import ALPHA, PairedTest, PairingUnit
 from tracking.output.formatting import format_count, format_p_equation, format_value, is_percentage
 
 
-def format_verdict(tests: Mapping[str, PairedTest], metric: str, has_repeats: bool) -> tuple[str, str]:
+def describe_paired_tests(tests: Mapping[str, PairedTest], metric: str, has_repeats: bool) -> tuple[str, str]:
     """Return the finding on the first study of `tests`, which is the runner-up, and its evidence."""
     (runner_up, test), *others = tests.items()
     if test.p_value >= ALPHA:
