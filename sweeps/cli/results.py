@@ -74,10 +74,11 @@ def report(sweep: Path, path: Path | None, table_format: str | None, draw_all: b
         _print_warnings(list_dataset_warnings(storage.manifest))
         return
 
-    from tracking.report.page import check_report_path, render_report
+    from tracking.report.page import is_foreign_file, render_report
 
     path = path or sweep / "report.html"
-    check_report_path(path)
+    if is_foreign_file(path):
+        raise InputError(f"{path} exists and is not a report of lcrc. Name another file with --out")
     study_ids = _select_figure_studies(storage, draw_all)
     page = render_report(storage, study_ids, _compute_importances(storage, study_ids))
     try:

@@ -63,7 +63,7 @@ def _get_bounds(distribution: Distribution) -> dict[Side, float] | None:
     """Return the bounds of a range, or of three or more numeric choices."""
     if isinstance(distribution, Choices):
         choices = distribution.choices
-        if not all(type(choice) in (int, float) for choice in choices) or len(set(choices)) < 3:
+        if not distribution.is_numeric or len(set(choices)) < 3:
             return None
         low, high = min(choices), max(choices)
     else:

@@ -21,6 +21,10 @@ class DatasetStudies:
     info: DatasetInfo
     studies: dict[str, ScoredStudy]  # by method
 
+    @property
+    def finished_studies(self) -> dict[str, ScoredStudy]:
+        return {key: each for key, each in self.studies.items() if each.summary.state is StudyStatus.FINISHED}
+
 
 @dataclass(frozen=True)
 class ComparisonRow:
@@ -55,20 +59,14 @@ def compare_methods(
 ) -> Comparison:
     """Compare the finished studies. The default `reference` has the best average rank by validation score."""
     methods = list(dict.fromkeys(method for dataset in datasets for method in dataset.studies))
-    finished = [_select_finished(dataset) for dataset in datasets]
+    finished = [dataset.finished_studies for dataset in datasets]
     if not any(finished):
         raise InputError("no study has finished, so there is nothing to compare")
     if reference is None:
         reference = _select_reference(finished, objective.maximize)
     elif reference not in methods:
         raise InputError(f"--reference: no method {reference!r}. {suggest_name(reference, methods)}")
-    rows_by_dataset = [
-        [
-            _build_row(dataset, test_set, reference, objective.maximize)
-            for test_set in list_score_sources([study.summary for study in studies.values()])
-        ]
-        for dataset, studies in zip(datasets, finished, strict=True)
-    ]
+    rows_by_dataset = [_build_rows(dataset, reference, objective.maximize) for dataset in datasets]
     # The test sets of one data set share their models, so only the first one is ranked.
     ranked_rows = [rows[0] for rows in rows_by_dataset if rows[0].cells]
     ranked_methods = [method for method in methods if all(method in row.cells for row in ranked_rows)]
@@ -84,27 +82,21 @@ def compare_methods(
     return Comparison(objective, methods, reference, rows, len(ranked_rows), average_ranks, friedman)
 
 
-def _select_finished(dataset: DatasetStudies) -> dict[str, ScoredStudy]:
-    return {
-        method: study
-        for method, study in dataset.studies.items()
-        if study.summary.state is StudyStatus.FINISHED
-    }
-
-
-def _build_row(
-    dataset: DatasetStudies, test_set: str | None, reference: str, maximize: bool
-) -> ComparisonRow:
-    studies = _select_finished(dataset)
-    all_cells = build_score_cells([study.summary for study in studies.values()], test_set, maximize)
-    cells = {method: cell for method, cell in zip(studies, all_cells, strict=True) if cell}
-    tests = {}
-    if reference in cells:
-        others = {method: studies[method] for method in cells if method != reference}
-        results = compute_paired_tests(studies[reference], list(others.values()), test_set)
-        tests = {method: test for method, test in zip(others, results, strict=True) if test}
-    adjusted = adjust_holm([test.p_value for test in tests.values()])
-    return ComparisonRow(dataset, test_set, cells, tests, dict(zip(tests, adjusted, strict=True)))
+def _build_rows(dataset: DatasetStudies, reference: str, maximize: bool) -> list[ComparisonRow]:
+    """Return one row per test set or, without test scores, one row of validation scores."""
+    studies, rows = dataset.finished_studies, []
+    summaries = [study.summary for study in studies.values()]
+    for test_set in list_score_sources(summaries):
+        all_cells = build_score_cells(summaries, test_set, maximize)
+        cells = {method: cell for method, cell in zip(studies, all_cells, strict=True) if cell}
+        tests = {}
+        if reference in cells:
+            others = {method: studies[method] for method in cells if method != reference}
+            results = compute_paired_tests(studies[reference], list(others.values()), test_set)
+            tests = {method: test for method, test in zip(others, results, strict=True) if test}
+        adjusted = adjust_holm([test.p_value for test in tests.values()])
+        rows.append(ComparisonRow(dataset, test_set, cells, tests, dict(zip(tests, adjusted, strict=True))))
+    return rows
 
 
 def _select_reference(datasets: Sequence[Mapping[str, ScoredStudy]], maximize: bool) -> str:

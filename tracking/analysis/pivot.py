@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tracking.analysis.summaries import StudySummary
+from tracking.analysis.summaries import StudySummary, group_by_dataset
 from tracking.storage.schema import DatasetInfo, Manifest
 
 
@@ -42,10 +42,8 @@ def build_pivot_tables(
     manifest: Manifest, summaries: Sequence[StudySummary], keys: Mapping[str, PivotKey]
 ) -> list[PivotTable]:
     """Return one table per data set and test set. Without test scores, a data set has a validation table."""
-    summaries_by_id = {summary.id: summary for summary in summaries}
     tables = []
-    for index, dataset in enumerate(manifest.datasets):
-        members = [summaries_by_id[study.id] for study in manifest.studies if study.dataset_index == index]
+    for dataset, members in zip(manifest.datasets, group_by_dataset(manifest, summaries), strict=True):
         columns = defaultdict(list)
         for summary in members:
             columns[keys[summary.id].block, keys[summary.id].dim].append(summary)

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from lcrc_dist.errors import InputError, suggest_name
-from tracking.analysis.summaries import StudySummary, summarize_studies
+from tracking.analysis.summaries import StudySummary, group_by_dataset, summarize_studies
 from tracking.storage.reader import SweepStorage
 from tracking.storage.schema import Manifest, RefitEvent, Study
 from tracking.storage.state import StudyState
@@ -18,17 +19,10 @@ def rank_studies(manifest: Manifest, summaries: Sequence[StudySummary]) -> list[
 
     Tied studies keep the manifest's order. Scores on different data sets are never compared.
     """
-    dataset_indices = {study.id: study.dataset_index for study in manifest.studies}
-    scores = {
-        summary.id: score
-        for summary in summaries
-        if (score := summary.validation_score) is not None and not math.isnan(score)
-    }
-    scored = [summary for summary in summaries if summary.id in scores]
-    rankings: list[list[StudySummary]] = [[] for _ in manifest.datasets]
-    for summary in sorted(scored, key=lambda summary: scores[summary.id], reverse=manifest.maximize):
-        rankings[dataset_indices[summary.id]].append(summary)
-    return rankings
+    get_score = attrgetter("validation_score")
+    scored = [each for each in summaries if get_score(each) is not None and not math.isnan(get_score(each))]
+    scored.sort(key=get_score, reverse=manifest.maximize)
+    return group_by_dataset(manifest, scored)
 
 
 def find_best_studies(manifest: Manifest, summaries: Sequence[StudySummary]) -> list[StudySummary]:

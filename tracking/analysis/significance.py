@@ -122,8 +122,8 @@ def find_missing_file_error(study: ScoredStudy) -> str | None:
     """Return the error of the first refit of `study` whose arrays are missing or corrupt."""
     try:
         for state in study.states:
-            if state.refit:
-                study.storage.read_arrays(state.refit)
+            if state.refit and state.refit.arrays:
+                study.storage.read_file(state.refit.arrays)
     except MissingFileError as error:
         return str(error)
     return None

@@ -1,7 +1,7 @@
 """One summary per study and per trial. Field names are those of the JSON, CSV and DataFrame outputs."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -143,6 +143,15 @@ def summarize_study(storage: SweepStorage, study: Study, tracebacks: Mapping[str
         warnings=dataset.warnings,
         refit_warning=next((refit.warning for refit in refits if refit.warning), None),
     )
+
+
+def group_by_dataset(manifest: Manifest, summaries: Iterable[StudySummary]) -> list[list[StudySummary]]:
+    """Return one list per data set of `manifest`, in which `summaries` keep their order."""
+    dataset_indices = {study.id: study.dataset_index for study in manifest.studies}
+    groups: list[list[StudySummary]] = [[] for _ in manifest.datasets]
+    for summary in summaries:
+        groups[dataset_indices[summary.id]].append(summary)
+    return groups
 
 
 def collect_tracebacks(storage: SweepStorage) -> dict[str, str]:

@@ -4,23 +4,17 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
-from tracking.analysis.statistics import compute_mean
 from tracking.storage.reader import SweepStorage
 
-
-@dataclass(frozen=True)
-class MeanTimings:
-    """Mean seconds by method."""
-
-    fit: dict[str, float]  # per split
-    predict: dict[str, float]  # per split
-    refit: dict[str, float]
+type SecondsByMethod = Mapping[str, Sequence[float]]
 
 
-def compute_mean_timings(storage: SweepStorage, methods: Mapping[str, str]) -> MeanTimings:
-    """Average over the trials and refits of each method. `methods` maps study ids to methods."""
+def collect_timings(storage: SweepStorage, methods: Mapping[str, str]) -> tuple[SecondsByMethod, ...]:
+    """Return the durations of the splits' fits, of their predictions and of the refits.
+
+    `methods` maps study ids to methods.
+    """
     fit, predict, refit = (defaultdict[str, array[float]](lambda: array("d")) for _ in range(3))
     for state in storage.states.values():
         method = methods[state.study.id]
@@ -32,7 +26,7 @@ def compute_mean_timings(storage: SweepStorage, methods: Mapping[str, str]) -> M
                     predict[method].append(metrics["predict_seconds"])
         if state.refit and "fit_seconds" in state.refit.metrics:
             refit[method].append(state.refit.metrics["fit_seconds"])
-    return MeanTimings(*map(_compute_means, (fit, predict, refit)))
+    return fit, predict, refit
 
 
 def compute_search_seconds(storage: SweepStorage) -> float:
@@ -45,7 +39,3 @@ def compute_search_seconds(storage: SweepStorage) -> float:
         total += max(0.0, ended - max(started, latest_end))
         latest_end = max(latest_end, ended)
     return total
-
-
-def _compute_means(seconds_by_method: Mapping[str, Sequence[float]]) -> dict[str, float]:
-    return {method: compute_mean(seconds) for method, seconds in seconds_by_method.items()}

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from lcrc_dist.tasks.panels import Axis, Bars, Chart, Panel, Series
 from tracking.analysis.comparison import Comparison, ComparisonRow
 from tracking.analysis.pivot import PivotTable, ScoreCell
-from tracking.analysis.timings import compute_mean_timings
+from tracking.analysis.statistics import compute_mean
+from tracking.analysis.timings import collect_timings
 from tracking.output.formatting import format_duration, format_score_title, to_display_unit
 from tracking.output.labels import assign_pivot_keys
 from tracking.storage.files import to_directory_name
@@ -70,13 +71,14 @@ def build_training_size_panels(comparison: Comparison) -> list[Panel]:
 
 def build_timing_panels(storage: SweepStorage) -> list[Panel]:
     keys = assign_pivot_keys(storage.manifest.studies)
-    timings = compute_mean_timings(storage, {study_id: key.method for study_id, key in keys.items()})
+    fit, predict, refit = collect_timings(storage, {study_id: key.method for study_id, key in keys.items()})
     panels: list[Panel] = []
-    for name, title, seconds in (
-        ("fit-time", "Mean time to fit one split", timings.fit),
-        ("predict-time", "Mean time to predict one split", timings.predict),
-        ("refit-time", "Mean time to refit on all training data", timings.refit),
+    for name, title, durations in (
+        ("fit-time", "Mean time to fit one split", fit),
+        ("predict-time", "Mean time to predict one split", predict),
+        ("refit-time", "Mean time to refit on all training data", refit),
     ):
+        seconds = {method: compute_mean(each) for method, each in durations.items()}
         if methods := sorted(seconds, key=seconds.__getitem__, reverse=True)[:_MAX_BARS]:
             values = [seconds[method] for method in methods]
             suffix = f" (the {_MAX_BARS} slowest methods)" if len(seconds) > _MAX_BARS else ""

@@ -5,11 +5,12 @@ import sys
 import textwrap
 from collections.abc import Mapping, Sequence
 
-from tracking.analysis.selection import find_best_studies, rank_studies
+from tracking.analysis.selection import find_best_studies
 from tracking.analysis.summaries import (
     StudySummary,
     TrialSummary,
     collect_tracebacks,
+    group_by_dataset,
     summarize_studies,
     summarize_trials,
 )
@@ -94,18 +95,13 @@ def wrap_text(text: str) -> str:
 def _format_study_tables(storage: SweepStorage, summaries: Sequence[StudySummary]) -> list[str]:
     """Return one table per data set."""
     manifest, tables = storage.manifest, []
-    for index, ranking in enumerate(rank_studies(manifest, summaries)):
-        members = [
-            summary
-            for summary, study in zip(summaries, manifest.studies, strict=True)
-            if study.dataset_index == index
-        ]
+    best_ids = {summary.id for summary in find_best_studies(manifest, summaries)}
+    for index, members in enumerate(group_by_dataset(manifest, summaries)):
         names = [summary.id for summary in members]
-        if ranking and len(members) > 1:
-            names = [f"{'*' if summary is ranking[0] else ' '} {summary.id}" for summary in members]
-        table = format_table(
-            [Column("study", names, is_numeric=False), *build_study_columns(manifest, members)]
-        )
+        if len(names) > 1 and best_ids.intersection(names):
+            names = [f"{'*' if name in best_ids else ' '} {name}" for name in names]
+        columns = [Column("study", names, is_numeric=False), *build_study_columns(manifest, members)]
+        table = format_table(columns)
         if len(manifest.datasets) > 1:
             table = f"{wrap_text(get_dataset_name(manifest, index))}:\n{table}"
         tables.append(table)

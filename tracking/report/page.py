@@ -1,17 +1,15 @@
 """The report: one HTML page that has no script and loads nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from lcrc_dist.errors import InputError
-from lcrc_dist.tasks.panels import Panel
 from tracking.analysis.selection import rank_studies
-from tracking.analysis.significance import compare_with_best
-from tracking.analysis.summaries import StudyStatus, StudySummary, summarize_studies
+from tracking.analysis.significance import ScoredStudy, compare_with_best, find_missing_file_error
+from tracking.analysis.summaries import StudyStatus, StudySummary, group_by_dataset, summarize_studies
 from tracking.analysis.timings import compute_search_seconds
 from tracking.figures.comparison import (
     build_dimension_panels,
@@ -40,7 +38,7 @@ from tracking.output.pivot_tables import (
 from tracking.output.sweep_file import format_sweep_file
 from tracking.output.tables import Column
 from tracking.storage.files import to_directory_name
-from tracking.storage.reader import MissingFileError, SweepStorage
+from tracking.storage.reader import SweepStorage
 from tracking.storage.schema import DatasetInfo
 
 type Importances = Mapping[str, Mapping[str, float]]  # by study id, then by parameter
@@ -72,17 +70,12 @@ def is_foreign_file(path: Path) -> bool:
     return bool(head) and _POLICY_TAG.encode() not in head
 
 
-def check_report_path(path: Path) -> None:
-    """Raise InputError if `path` is a file other than a report."""
-    if is_foreign_file(path):
-        raise InputError(f"{path} exists and is not a report of lcrc. Name another file with --out")
-
-
 def render_report(storage: SweepStorage, figure_studies: Sequence[str], importances: Importances) -> str:
     """Return the page. Only the studies whose ids are in `figure_studies` get their own figures."""
     manifest = storage.manifest
     summaries = summarize_studies(storage)
     studies = {study.id: study for study in manifest.studies}
+    drawn_summaries = [summary for summary in summaries if summary.id in figure_studies]
     tables = build_sweep_tables(manifest, summaries)
     comparison = compare_datasets(storage, summaries)
     environment = Environment(
@@ -92,7 +85,7 @@ def render_report(storage: SweepStorage, figure_studies: Sequence[str], importan
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["data_uri"] = _to_data_uri
+    environment.filters["data_uri"] = lambda panel: to_data_uri(render_panel(panel, "svg"))
     return environment.get_template("page.html").render(
         policy_tag=_POLICY_TAG,
         formatting=formatting,
@@ -103,7 +96,7 @@ def render_report(storage: SweepStorage, figure_studies: Sequence[str], importan
         headline=overview.format_headline(storage, summaries),
         legend=overview.format_legend(manifest, summaries),
         warnings=overview.list_dataset_warnings(manifest),
-        notices=overview.collect_notices(storage) + _list_lost_files(storage, figure_studies),
+        notices=overview.collect_notices(storage) + _list_lost_files(storage, drawn_summaries),
         unfinished_count=sum(summary.state is StudyStatus.UNFINISHED for summary in summaries),
         sections=_build_sections(storage, summaries),
         studies=studies,
@@ -147,13 +140,10 @@ def render_report(storage: SweepStorage, figure_studies: Sequence[str], importan
 
 def _build_sections(storage: SweepStorage, summaries: Sequence[StudySummary]) -> list[_DatasetSection]:
     manifest, sections = storage.manifest, []
+    groups = group_by_dataset(manifest, summaries)
     for index, ranking in enumerate(rank_studies(manifest, summaries)):
         dataset, ranked_ids = manifest.datasets[index], {summary.id for summary in ranking}
-        members = ranking + [
-            summary
-            for summary, study in zip(summaries, manifest.studies, strict=True)
-            if study.dataset_index == index and study.id not in ranked_ids
-        ]
+        members = ranking + [summary for summary in groups[index] if summary.id not in ranked_ids]
         columns, significance = build_study_columns(manifest, members), None
         if tests := compare_with_best(storage, ranking):
             p_values = {study_id: formatting.format_p_value(test.p_value) for study_id, test in tests.items()}
@@ -169,20 +159,10 @@ def _build_sections(storage: SweepStorage, summaries: Sequence[StudySummary]) ->
     return sections
 
 
-def _list_lost_files(storage: SweepStorage, study_ids: Sequence[str]) -> list[overview.Notice]:
-    lost: dict[str, None] = {}
-    for state in storage.states.values():
-        if state.study.id in study_ids and state.refit and state.refit.arrays:
-            try:
-                storage.read_file(state.refit.arrays)
-            except MissingFileError:
-                lost[state.study.id] = None
+def _list_lost_files(storage: SweepStorage, summaries: Iterable[StudySummary]) -> list[overview.Notice]:
+    lost_ids = [summary.id for summary in summaries if find_missing_file_error(ScoredStudy(storage, summary))]
     text = (
         "A refit's arrays are missing or corrupt, so the figures and tests that need them are omitted. "
         "Run the sweep again to rebuild them."
     )
-    return [overview.Notice(text, list(lost))] if lost else []
-
-
-def _to_data_uri(panel: Panel) -> str:
-    return to_data_uri(render_panel(panel, "svg"))
+    return [overview.Notice(text, lost_ids)] if lost_ids else []
