@@ -14,6 +14,15 @@ def get_test_arrays(arrays: Mapping[str, np.ndarray], test_set: str) -> dict[str
     }
 
 
+def get_training_curves(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return the non-empty numeric vectors named history.NAME, by NAME."""
+    return {
+        name.removeprefix("history."): array
+        for name, array in arrays.items()
+        if name.startswith("history.") and array.ndim == 1 and array.size and array.dtype.kind in "fiu"
+    }
+
+
 def get_weight_arrays(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Return the columns of the sample weights, if any. A swept function may reuse their names."""
     weights = arrays.get("weight")

@@ -30,6 +30,7 @@ _MAX_CATEGORY_LABELS = 20
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _GRAY = "#8a949e"
 _MARKERS = "osD^v<>pPXh*"
+_HOLLOW_POINTS = {"linestyle": "", "markerfacecolor": "none", "markeredgewidth": 0.6}
 _STYLES: dict[SeriesStyle, dict[str, Any]] = {
     "line": {},
     "steps": {"drawstyle": "steps-post"},
@@ -37,29 +38,11 @@ _STYLES: dict[SeriesStyle, dict[str, Any]] = {
     # Hollow markers of different shapes stay visible where scores are equal.
     "marked line": {"markersize": 5, "markerfacecolor": "none", "linewidth": 1},
     "dots": {"linestyle": "", "markersize": 3.5, "alpha": 0.75, "markeredgewidth": 0},
-    "hollow": {
-        "linestyle": "",
-        "marker": "o",
-        "markersize": 3,
-        "markerfacecolor": "none",
-        "markeredgewidth": 0.6,
-    },
+    "hollow": {**_HOLLOW_POINTS, "marker": "o", "markersize": 3},
     "ring": {"linestyle": "", "marker": "o", "markersize": 8, "markerfacecolor": "none", "zorder": 3},
     "crosses": {"linestyle": "", "marker": "x", "markersize": 3.5},
-    "up": {
-        "linestyle": "",
-        "marker": "^",
-        "markersize": 4,
-        "markerfacecolor": "none",
-        "markeredgewidth": 0.6,
-    },
-    "down": {
-        "linestyle": "",
-        "marker": "v",
-        "markersize": 4,
-        "markerfacecolor": "none",
-        "markeredgewidth": 0.6,
-    },
+    "up": {**_HOLLOW_POINTS, "marker": "^", "markersize": 4},
+    "down": {**_HOLLOW_POINTS, "marker": "v", "markersize": 4},
 }
 _RC_PARAMS: Any = {
     "font.size": FONT_SIZE,
@@ -68,6 +51,8 @@ _RC_PARAMS: Any = {
     "text.parse_math": False,  # users' labels may contain dollar signs
     "lines.linewidth": 1.2,
     "axes.linewidth": 0.6,
+    "image.aspect": "auto",
+    "image.interpolation": "none",
     "figure.autolayout": False,
     "figure.constrained_layout.use": False,
     "savefig.bbox": "standard",
@@ -225,24 +210,12 @@ def _add_chart_axes(
 
 
 def _draw_color_bar(axes: Axes, axis: Axis, label_offset: float) -> None:
-    axes.imshow(
-        np.linspace(0, 1, 64)[:, None],
-        "viridis",
-        aspect="auto",
-        origin="lower",
-        extent=(0, 1, 0, 1),
-        interpolation="none",
-    )
+    axes.imshow(np.linspace(0, 1, 64)[:, None], "viridis", origin="lower", extent=(0, 1, 0, 1))
     axes.set_axis_off()
     for position, label in zip(np.linspace(0, 1, len(axis.categories)), axis.categories, strict=True):
         axes.text(1.4, position, label, va="center")
-    axes.text(
-        1 + label_offset / _COLOR_BAR_WIDTH,
-        0.5,
-        shorten_text(axis.label, _PLOT_HEIGHT),
-        va="center",
-        rotation=90,
-    )
+    title = shorten_text(axis.label, _PLOT_HEIGHT)
+    axes.text(1 + label_offset / _COLOR_BAR_WIDTH, 0.5, title, va="center", rotation=90)
 
 
 def _draw_series(axes: Axes, series: Series, x: np.ndarray, y: np.ndarray) -> None:
@@ -261,9 +234,9 @@ def _draw_series(axes: Axes, series: Series, x: np.ndarray, y: np.ndarray) -> No
     elif series.style == "dots":
         style["marker"] = _MARKERS[series.color // len(_COLORS)]
     axes.plot(x, y, color=color, label="legend" if series.label else "", **style)
-    for text, *position in zip(series.annotations, x, y, strict=False):
-        options: Any = {"textcoords": "offset points", "ha": "center", "size": FONT_SIZE - 2}
-        axes.annotate(shorten_text(text, 60), (position[0], position[1]), (0, 3), **options)
+    for text, point in zip(series.annotations, zip(x, y, strict=True), strict=False):
+        label = shorten_text(text, 60)
+        axes.annotate(label, point, (0, 3), textcoords="offset points", ha="center", size=FONT_SIZE - 2)
 
 
 def _compute_error_bounds(series: Series, y: np.ndarray) -> np.ndarray:
@@ -303,22 +276,12 @@ def _draw_images(canvas: _Canvas, panel: Images) -> None:
     canvas.height += height + 2
     axes.set_axis_off()
     for index, (image, caption) in enumerate(zip(panel.images, panel.captions, strict=True)):
-        center, top = (
-            _MARGIN / 2 + (index % column_count + 0.5) * cell_width,
-            index // column_count * cell_height,
-        )
+        row, column = divmod(index, column_count)
+        center, top = _MARGIN / 2 + (column + 0.5) * cell_width, row * cell_height
         low, high = panel.value_range or (float(image.min()), float(image.max()))
         pixels = np.clip(np.nan_to_num((image.astype(float) - low) / ((high - low) or 1)), 0, 1)
         left, right, bottom = center - image_width / 2, center + image_width / 2, top + image_height
-        axes.imshow(
-            pixels,
-            "gray",
-            vmin=0,
-            vmax=1,
-            extent=(left, right, bottom, top),
-            aspect="auto",
-            interpolation="none",
-        )
+        axes.imshow(pixels, "gray", vmin=0, vmax=1, extent=(left, right, bottom, top))
         if panel.value_range:
             axes.plot(
                 [left, right, right, left, left], [top, top, bottom, bottom, top], color=_GRAY, linewidth=0.5

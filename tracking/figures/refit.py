@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from lcrc_dist.tasks.panels import GRAY, Arrays, Axis, Bars, Chart, Images, Panel, Series
-from tracking.analysis.arrays import get_test_arrays
+from tracking.analysis.arrays import get_test_arrays, get_training_curves
 from tracking.storage.files import to_directory_name
 from tracking.storage.schema import RefitEvent
 
@@ -17,20 +17,14 @@ _CURVE_LABELS = {"residual_norm": "residual ‖l‖", "negative_norm": "other-cl
 
 def build_convergence_panels(arrays: Arrays) -> list[Panel]:
     panels: list[Panel] = []
-    for key, curve in arrays.items():
-        if key.startswith("history.") and curve.ndim == 1 and len(curve) > 1 and curve.dtype.kind in "fiu":
-            name = key.removeprefix("history.")
+    for name, curve in get_training_curves(arrays).items():
+        if len(curve) > 1:
             label = _CURVE_LABELS.get(name, name.replace("_", " "))
             steps = _subsample_indices(len(curve), _MAX_CURVE_POINTS)
-            panels.append(
-                Chart(
-                    to_directory_name(f"convergence-{name}"),
-                    f"Convergence: {label}",
-                    [Series(steps + 1, curve[steps])],
-                    Axis("step", is_integer=True),
-                    Axis(label, log=bool(0 < 100 * curve.min() < curve.max())),
-                )
-            )
+            file_name, series = to_directory_name(f"convergence-{name}"), [Series(steps + 1, curve[steps])]
+            x_axis = Axis("step", is_integer=True)
+            y_axis = Axis(label, log=bool(0 < 100 * curve.min() < curve.max()))
+            panels.append(Chart(file_name, f"Convergence: {label}", series, x_axis, y_axis))
     return panels
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lcrc_dist.search_space import Choices, Distribution
-from lcrc_dist.tasks.panels import GRAY, Axis, Bars, Chart, Panel, Series
+from lcrc_dist.tasks.panels import GRAY, Axis, Bars, Chart, Panel, Series, SeriesStyle
 from tracking.analysis.pareto import find_pareto_front
 from tracking.analysis.statistics import compute_std
 from tracking.output.formatting import (
@@ -67,11 +67,8 @@ class _ScorePlot:
         )
 
     def mark_outliers(self, x: np.ndarray, clipped_scores: np.ndarray) -> list[Series]:
-        return (
-            [Series(x, clipped_scores, "down" if self.state.maximize else "up", "off scale")]
-            if len(x)
-            else []
-        )
+        style: SeriesStyle = "down" if self.state.maximize else "up"
+        return [Series(x, clipped_scores, style, "off scale")] if len(x) else []
 
     def _compute_max_gap(self) -> float:
         """Return how far from the best score the axis extends."""

@@ -26,11 +26,9 @@ def count_lines(text: str) -> int:
 
 
 def _count_fitting_characters(text: str, width: float) -> int:
-    return (
-        len(text)
-        if 1.2 * FONT_SIZE * len(text) <= width
-        else int(len(text) * width / (measure_text(text) or 1))
-    )
+    if 1.2 * FONT_SIZE * len(text) <= width:
+        return len(text)
+    return int(len(text) * width / (measure_text(text) or 1))
 
 
 def wrap_text(text: str, width: float) -> str:

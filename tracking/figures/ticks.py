@@ -35,20 +35,20 @@ def compute_scale(axis: Axis, values: np.ndarray) -> Scale:
     values = values[~np.isnan(values)]
     low, high = (float(values.min()), float(values.max())) if len(values) else (1.0, 1.0)
     if axis.log:
-        limits = tuple(10**exponent for exponent in _pad_interval(math.log10(low), math.log10(high), 0.3))
+        low, high = (10**exponent for exponent in _pad_interval(math.log10(low), math.log10(high), 0.3))
     else:
-        limits = _pad_interval(low, high, 1.0 if axis.is_integer else max(0.01 * abs(high), 1e-100))
-    if axis.log and limits[1] > 8 * limits[0]:
-        multiples = (1,) if limits[1] > 150 * limits[0] else (1, 2, 5)
-        candidates = LogLocator(subs=multiples, numticks=6).tick_values(*limits)
+        low, high = _pad_interval(low, high, 1.0 if axis.is_integer else max(0.01 * abs(high), 1e-100))
+    if axis.log and high > 8 * low:
+        multiples = (1,) if high > 150 * low else (1, 2, 5)
+        candidates = LogLocator(subs=multiples, numticks=6).tick_values(low, high)
     else:
         locator = MaxNLocator(5, steps=[1, 2, 5, 10], integer=axis.is_integer, min_n_ticks=2)
-        candidates = locator.tick_values(*limits)
-    ticks = [float(tick) for tick in candidates if limits[0] <= tick <= limits[1]]
-    return Scale((limits[0], limits[1]), ticks, [_format_tick(tick, axis.log) for tick in ticks])
+        candidates = locator.tick_values(low, high)
+    ticks = [float(tick) for tick in candidates if low <= tick <= high]
+    return Scale((low, high), ticks, [_format_tick(tick, axis.log) for tick in ticks])
 
 
-def _pad_interval(low: float, high: float, default_padding: float) -> tuple[float, ...]:
+def _pad_interval(low: float, high: float, default_padding: float) -> tuple[float, float]:
     is_degenerate = high - low <= max(1e-9 * abs(high), 1e-100)
     padding = default_padding if is_degenerate else _PADDING_FRACTION * (high - low)
     return low - padding, high + padding

@@ -9,7 +9,7 @@ from typing import Any
 
 from lcrc_dist.errors import InputError, format_error
 from lcrc_dist.saved_model import read_layout
-from tracking.analysis.arrays import get_weight_arrays
+from tracking.analysis.arrays import get_training_curves, get_weight_arrays
 from tracking.analysis.summaries import StudyStatus, StudySummary, summarize_study
 from tracking.analysis.weights import read_weight_columns
 from tracking.figures import render_study_figures
@@ -205,17 +205,9 @@ def _read_refit_details(storage: SweepStorage, refit: RefitEvent) -> _RefitDetai
     with suppress(MissingFileError):
         arrays = storage.read_arrays(refit)
         details.has_weights = bool(get_weight_arrays(arrays))
-        for name, values in arrays.items():
-            if (
-                name.startswith("history.")
-                and values.ndim == 1
-                and values.size
-                and values.dtype.kind in "fiu"
-            ):
-                key = TRAINING_PREFIX + entities.sanitize_key(name.removeprefix("history."))
-                details.curves[key] = [
-                    MetricPoint(value, timestamp, step) for step, value in enumerate(values.tolist())
-                ]
+        for name, curve in get_training_curves(arrays).items():
+            points = [MetricPoint(value, timestamp, step) for step, value in enumerate(curve.tolist())]
+            details.curves[TRAINING_PREFIX + entities.sanitize_key(name)] = points
     try:
         details.layout = read_layout(storage.get_verified_path(refit.model)) if refit.model else {}
     except MissingFileError:
