@@ -19,7 +19,7 @@ def resolve_sweep_directory(argument: Path, output_directory: Path = DEFAULT_OUT
     return by_name if not is_sweep_directory(argument) and is_sweep_directory(by_name) else argument
 
 
-def resolve_sweep_argument(context: click.Context, argument: Path) -> Path:
+def resolve_sweep_argument(context: click.Context, _parameter: click.Parameter, argument: Path) -> Path:
     """Resolve `argument`. For a name that does not exist, raise an InputError that suggests one that does."""
     from lcrc_dist.errors import InputError, suggest_name
     from tracking.storage.reader import is_sweep_directory
@@ -54,11 +54,7 @@ def _parse_overrides(
     return overrides
 
 
-sweep_argument = click.argument(
-    "sweep",
-    type=click.Path(path_type=Path),
-    callback=lambda context, _, path: resolve_sweep_argument(context, path),
-)
+sweep_argument = click.argument("sweep", type=click.Path(path_type=Path), callback=resolve_sweep_argument)
 format_option = click.option(
     "--format",
     "output_format",
@@ -89,5 +85,5 @@ sweeps_argument = click.argument(
     nargs=-1,
     required=True,
     type=click.Path(path_type=Path),
-    callback=lambda context, _, paths: [resolve_sweep_argument(context, path) for path in paths],
+    callback=lambda context, option, paths: [resolve_sweep_argument(context, option, path) for path in paths],
 )

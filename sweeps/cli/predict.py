@@ -8,10 +8,10 @@ import click
 from sweeps.cli.options import format_option, resolve_sweep_argument, resolve_sweep_directory
 
 
-def _resolve_sweep_or_model(context: click.Context, _: click.Parameter, path: Path) -> Path:
+def _resolve_sweep_or_model(context: click.Context, parameter: click.Parameter, path: Path) -> Path:
     if path and path.suffix.lower() == ".npz":
         return resolve_sweep_directory(path)
-    return resolve_sweep_argument(context, path)
+    return resolve_sweep_argument(context, parameter, path)
 
 
 @click.command()

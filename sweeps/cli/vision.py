@@ -69,14 +69,7 @@ def _create_output_directory(requested: Path | None, input_path: Path, suffix: s
     help="The ℓ₁ weight. A larger value gives a sparser foreground. Default: 1/√(values per frame).",
 )
 @_output_option
-def separate(
-    input_path: Path,
-    variable: str | None,
-    axis: str | None,
-    scale: float,
-    lam: float | None,
-    output_directory: Path | None,
-) -> None:
+def separate(input_path: Path, lam: float | None, output_directory: Path | None, **options: Any) -> None:
     """Separate a video into background and foreground.
 
     INPUT is a video file, a directory of frames or an array file. The camera must be static.
@@ -86,7 +79,7 @@ def separate(
     from tracking.output.image_files import write_separation
 
     with _create_output_directory(output_directory, input_path, "separated") as directory:
-        stack = read_image_stack(input_path, variable, axis, scale)
+        stack = read_image_stack(input_path, **options)
         click.echo(f"Separating {stack}.", err=True)
         separation = video.separate(stack.images, lam)
         write_separation(directory, stack, separation)
@@ -115,14 +108,7 @@ def separate(
     help="The family of transforms.",
 )
 @_output_option
-def align(
-    input_path: Path,
-    variable: str | None,
-    axis: str | None,
-    scale: float,
-    motion: str,
-    output_directory: Path | None,
-) -> None:
+def align(input_path: Path, motion: str, output_directory: Path | None, **options: Any) -> None:
     """Align a batch of images with each other (RASL).
 
     INPUT is a directory of equally sized images, an array file or a video file.
@@ -132,7 +118,7 @@ def align(
     from tracking.output.image_files import write_alignment
 
     with _create_output_directory(output_directory, input_path, "aligned") as directory:
-        stack = read_image_stack(input_path, variable, axis, scale)
+        stack = read_image_stack(input_path, **options)
         click.echo(f"Aligning {stack}.", err=True)
         alignment = rasl.align(stack.images, motion)
         write_alignment(directory, stack, alignment)
