@@ -70,12 +70,7 @@ def _find_user_files(sweep: Path) -> list[str]:
     """Return the files that `delete_sweep_directory` would delete although lcrc did not write them."""
     from tracking.storage import files
 
-    names = [
-        path.relative_to(sweep).as_posix()
-        for name in (files.WEIGHTS_DIRECTORY, files.REFITS_DIRECTORY, files.ARCHIVE_DIRECTORY)
-        for path in (sweep / name).rglob("*")
-        if not path.is_dir(follow_symlinks=False)
-    ]
+    names = files.list_files(sweep, files.WEIGHTS_DIRECTORY, files.REFITS_DIRECTORY, files.ARCHIVE_DIRECTORY)
     user_files = sorted(name for name in names if not _SWEEP_FILE_PATTERN.fullmatch(name))
     if (report_path := sweep / "report.html").exists():
         from tracking.report.page import is_foreign_file  # imports matplotlib, which is slow

@@ -29,6 +29,7 @@ from tracking.mlflow_export.exporter import HTTP_DEFAULTS
 from tracking.mlflow_export.mlflow_internals import open_artifact_repository
 from tracking.mlflow_export.run_state import RunState
 from tracking.mlflow_export.sweep_copies import find_local_copy, find_tagged_copy
+from tracking.storage.files import list_files
 
 _SHARED_NOTE = (
     "The MLflow experiment was kept for your own runs, models, files or traces, or a registered model. "
@@ -75,16 +76,16 @@ def delete_experiment(sweep_directory: Path, sweep_id: str) -> list[str]:
     return notes
 
 
-def _select_deletable(entities: list[_Entity], list_files: Callable[[str], Iterable[str]]) -> list[_Entity]:
+def _select_deletable(entities: list[_Entity], list_names: Callable[[str], Iterable[str]]) -> list[_Entity]:
     """Return the runs, with their models, that contain only what the export wrote."""
 
     def has_user_content(entity: _Entity) -> bool:
         if KEY_TAG not in entity.tags or entity.is_registered:
             return True
         if not entity.is_run:
-            return not all(map(_MODEL_FILE_PATTERN.fullmatch, list_files(entity.artifact_uri)))
+            return not all(map(_MODEL_FILE_PATTERN.fullmatch, list_names(entity.artifact_uri)))
         groups = RunState.from_run_data(entity.tags, ()).groups.values()
-        return bool(set(list_files(entity.artifact_uri)).difference(*(each.checksums for each in groups)))
+        return bool(set(list_names(entity.artifact_uri)).difference(*(each.checksums for each in groups)))
 
     with ThreadPoolExecutor(8) as pool:  # a server takes one request per directory
         results = zip(entities, pool.map(has_user_content, entities), strict=True)
@@ -141,7 +142,7 @@ def _delete_from_database(output_directory: Path, sweep_id: str) -> list[str]:
         if (experiment := connection.execute(query, [SWEEP_TAG, sweep_id]).fetchone()) is None:
             return []
         entities = _read_entities(connection, *experiment)
-        deletable = _select_deletable(entities, _list_local_files)
+        deletable = _select_deletable(entities, lambda uri: list_files(_to_local_path(uri)))
         query = "SELECT 1 FROM trace_info WHERE experiment_id = ?"
         is_shared = len(deletable) < len(entities) or connection.execute(query, experiment).fetchone()
         now, assignment = to_milliseconds(time.time()), "SET lifecycle_stage = 'deleted'"
@@ -191,12 +192,6 @@ def _read_entities(connection: sqlite3.Connection, experiment_id: int) -> list[_
         for entity_id, run_id, uri, stage in rows
         if stage == "active" or KEY_TAG in tags[entity_id]
     ]
-
-
-def _list_local_files(artifact_uri: str) -> list[str]:
-    directory = _to_local_path(artifact_uri)
-    paths = (path for path in directory.rglob("*") if not path.is_dir(follow_symlinks=False))
-    return [path.relative_to(directory).as_posix() for path in paths]
 
 
 def _to_local_path(uri: str) -> Path:

@@ -24,7 +24,7 @@ from tracking.output.pivot_tables import TABLE_SUFFIXES, build_sweep_tables, for
 from tracking.output.records import format_summaries_as_csv
 from tracking.output.sweep_file import format_sweep_file
 from tracking.report.page import Importances
-from tracking.storage.files import to_directory_name, write_atomically
+from tracking.storage.files import list_files, to_directory_name, write_atomically
 from tracking.storage.reader import MissingFileError, SweepStorage
 
 # Has the checksum of each exported file, so that only unmodified files of the same sweep are replaced.
@@ -124,12 +124,7 @@ def _write_files(directory: Path, sweep_id: str, files: Iterable[ExportedFile]) 
             staged_path.replace(directory / name)
     suffixes = {Path(name).suffix for name in checksums}
     # Only names that exist below `directory` are deleted, whatever the index contains.
-    existing_names = {
-        path.relative_to(directory).as_posix()
-        for name in ("arrays", "figures")
-        for path in (directory / name).rglob("*")
-    }
-    for name in (previous.keys() & existing_names) - checksums.keys():
+    for name in (previous.keys() & list_files(directory, "arrays", "figures")) - checksums.keys():
         if Path(name).suffix in suffixes and is_unmodified(name):
             (directory / name).unlink()
             with suppress(OSError):  # not empty

@@ -32,6 +32,12 @@ def get_refit_directory(study_id: str, repeat: int, trial_number: int) -> str:
     return f"{REFITS_DIRECTORY}/{to_directory_name(study_id)}/{repeat}-{trial_number}"
 
 
+def list_files(directory: Path, *subdirectories: str) -> list[str]:
+    """Return the files and symbolic links below `subdirectories`, or else all, relative to `directory`."""
+    paths = (path for name in subdirectories or ["."] for path in (directory / name).rglob("*"))
+    return [str(path.relative_to(directory)) for path in paths if not path.is_dir(follow_symlinks=False)]
+
+
 def resolve_path(directory: Path, location: FileRange) -> Path:
     """Return the file of `location`. A journal from elsewhere must not name files outside `directory`."""
     relative_path = Path(location.path)

@@ -6,7 +6,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from tracking.storage.files import WEIGHTS_DIRECTORY, write_at_offset
+from tracking.storage.files import WEIGHTS_DIRECTORY, list_files, write_at_offset
 from tracking.storage.schema import FileRange
 
 # The second alternative is a format 1 file, which is a segment with one entry.
@@ -24,12 +24,8 @@ class SegmentWriter:
 
     def __init__(self, directory: Path, max_segment_bytes: float, referenced_paths: set[str]) -> None:
         self._directory, self._max_segment_bytes = directory, max_segment_bytes
-        paths = {
-            str(path.relative_to(directory)): path for path in (directory / WEIGHTS_DIRECTORY).rglob("*")
-        }
-        self.sizes = {
-            name: path.stat().st_size for name, path in paths.items() if _SEGMENT_PATH.fullmatch(name)
-        }
+        names = filter(_SEGMENT_PATH.fullmatch, list_files(directory, WEIGHTS_DIRECTORY))
+        self.sizes = {name: (directory / name).stat().st_size for name in names}
         matches = map(_SEGMENT_PATH.fullmatch, self.sizes.keys() | referenced_paths)
         self._last_number = max((int(match[1]) for match in matches if match and match[1]), default=0)
         self._descriptor: int | None = None
