@@ -167,7 +167,8 @@ class ClientStore(RunStore):
             if not (outputs and any(output.model_id == logged.model_id for output in outputs.model_outputs)):
                 client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
             # These are also added to the run's history, where their older timestamp keeps them from showing.
-            timestamp = min(model.timestamp, self._get_state(run_id).timestamp - 1)
+            state = self.runs[self._remote_runs[run_id].tags[KEY_TAG]].state
+            timestamp = min(model.timestamp, state.timestamp - 1)
             metrics = [
                 Metric(*item, timestamp, 0, model_id=logged.model_id) for item in model.metrics.items()
             ]
@@ -197,9 +198,6 @@ class ClientStore(RunStore):
             if KEY_TAG in logged.tags and SUPERSEDED_TAG not in logged.tags
         ]
 
-    def _get_state(self, run_id: str) -> RunState:
-        return self.runs[self._remote_runs[run_id].tags[KEY_TAG]].state
-
     def _open_repository(self, run_id: str) -> Any:
         return open_artifact_repository(self._remote_runs[run_id].artifact_uri, self._tracking_uri)
 
@@ -208,11 +206,8 @@ class _RemoteRun:
     """The values that the store has for a run, so that only changes are sent."""
 
     def __init__(self, run: Run) -> None:
-        self.artifact_uri, self.status, self.end_time = (
-            run.info.artifact_uri,
-            run.info.status,
-            run.info.end_time,
-        )
+        self.artifact_uri = run.info.artifact_uri
+        self.status, self.end_time = run.info.status, run.info.end_time
         self.tags, self.metrics = dict(run.data.tags), dict(run.data.metrics)
         self.param_keys = set(run.data.params)
 

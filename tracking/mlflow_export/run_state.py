@@ -37,9 +37,8 @@ class RunState:
     tag_keys: list[str] = field(default_factory=list)
     metric_keys: list[str] = field(default_factory=list)
     groups: dict[str, StoredGroup] = field(default_factory=dict)
-    is_evicted: bool = (
-        False  # the exporter deleted the run and, unlike after a user's deletion, may restore it
-    )
+    # The exporter deleted the run and, unlike after a user's deletion, may restore it.
+    is_evicted: bool = False
 
     def encode(self) -> str:
         values = {name: value for name in self.__slots__ if (value := getattr(self, name))}

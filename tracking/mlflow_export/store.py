@@ -4,7 +4,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 
 from tracking.mlflow_export.artifacts import compute_checksum
 from tracking.mlflow_export.entities import (
@@ -131,7 +130,7 @@ class RunStore(ABC):
             status=run.status.value,
             timestamp=max(timestamp, previous.timestamp + 1),
             tag_keys=[key for key in run.tags if not key.startswith("mlflow.")],
-            metric_keys=[] if run.parent_key else _list_metric_keys(run),
+            metric_keys=[] if run.parent_key else [*run.metrics, *run.curves][:_MAX_LISTED_METRICS],
             groups=previous.groups,
         )
         tags = {**run.tags, KEY_TAG: run.key}
@@ -314,7 +313,3 @@ def _get_groups(run: RunSpec) -> dict[str, ArtifactGroup]:
     if run.model is None:
         return run.artifacts
     return {MODEL_GROUP: ArtifactGroup(run.model.key, run.model.load_files), **run.artifacts}
-
-
-def _list_metric_keys(run: RunSpec) -> list[str]:
-    return list(islice([*run.metrics, *run.curves], _MAX_LISTED_METRICS))

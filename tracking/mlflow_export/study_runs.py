@@ -110,8 +110,7 @@ class StudyRunBuilder:
         )
 
     def _read_refit_details(self) -> _RefitDetails | None:
-        refit = self.states[0].refit
-        if refit is None:
+        if (refit := self.states[0].refit) is None:
             return None
         if self._details is None or self._details.refit is not refit:
             self._details = _read_refit_details(self._storage, refit)

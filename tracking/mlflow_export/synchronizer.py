@@ -219,8 +219,7 @@ class RunSynchronizer:
                     return  # so that the driver's stop is noticed before the next study
 
     def _update_views(self) -> None:
-        ranked_ids = [study_id for ranking in self._rankings for study_id in ranking]
-        builders = [self._builders[study_id] for study_id in ranked_ids]
+        builders = [self._builders[study_id] for ranking in self._rankings for study_id in ranking]
         study_runs = [
             (builder.study, self.store.runs[builder.key].id)
             for builder in builders

@@ -1,6 +1,5 @@
 """The child run of a trial."""
 
-import io
 from functools import partial
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from tracking.analysis.statistics import compute_mean_metrics, compute_std
 from tracking.mlflow_export import entities
 from tracking.mlflow_export.entities import RANK_TAG, ArtifactGroup, Files, RunSpec, RunStatus
 from tracking.output.tables import format_csv
-from tracking.storage.reader import SweepStorage
+from tracking.storage.reader import SweepStorage, parse_npz
 from tracking.storage.schema import FileRange, TrialEvent, TrialState
 
 _PREVIEW_ROW_COUNT = 10  # of the lowest weights, and again of the highest
@@ -85,8 +84,7 @@ def build_trial_run(storage: SweepStorage, trial: TrialEvent, marks: TrialMarks)
 def _load_weight_files(storage: SweepStorage, location: FileRange) -> Files:
     """Return the weights, and their extremes as CSV, which the UI can display."""
     content = storage.read_file(location)
-    with np.load(io.BytesIO(content)) as archive:
-        columns = dict(archive)
+    columns = parse_npz(content)
     if "weight" not in columns:
         return {"weights.npz": content}
     order = np.argsort(columns["weight"])

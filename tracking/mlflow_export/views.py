@@ -56,13 +56,7 @@ def build_view_tags(
     test_score = _format_columns("metrics", ["test_score"])
     best = _format_columns("tags", ["best", *["pareto"] * (len(manifest.objectives) > 1)])
     dataset = _format_columns("tags", ["dataset"] * (len(manifest.datasets) > 1))
-    study_columns = [
-        best[0],
-        *dataset,
-        *scores,
-        *test_score,
-        *_format_columns("metrics", ["trials_completed"]),
-    ]
+    study_columns = [best[0], *dataset, *scores, *test_score, "metrics.`trials_completed`"]
     trial_columns = [*best, *dataset, *scores]
     views = {
         STUDIES_VIEW: _build_view(

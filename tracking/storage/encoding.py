@@ -49,8 +49,7 @@ def parse_verified_json(content: bytes) -> dict[str, Any] | None:
     body = content[:-_CHECKSUM_LENGTH]
     if content[-_CHECKSUM_LENGTH:] != _CHECKSUM_SUFFIX % zlib.crc32(body) or not body:
         return None
-    values: dict[str, Any] = _DECODER.raw_decode(body.decode() + "}")[0]
-    return values
+    return _DECODER.raw_decode(body.decode() + "}")[0]
 
 
 def decode_event(values: dict[str, Any]) -> Event:

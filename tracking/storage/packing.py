@@ -46,8 +46,7 @@ class PackedTrial(TrialEvent):
 
     @property
     def values(self) -> list[float]:
-        values: list[float] = pickle.loads(self._row)[0]
-        return values
+        return pickle.loads(self._row)[0]
 
     @property
     def started(self) -> float:
@@ -65,17 +64,6 @@ class PackedTrial(TrialEvent):
     def split_metrics(self) -> list[dict[str, float]]:
         values = islice(pickle.loads(self._row), 3 + len(self._names[0]), None)
         return [dict(zip(names, values, strict=False)) for names in self._names[1:]]
-
-
-class TrialPacker:
-    """Packs the trials of one sweep, after the first `MAX_UNPACKED_TRIALS`."""
-
-    def __init__(self) -> None:
-        self._trial_count = 0
-
-    def pack_trial(self, trial: TrialEvent) -> TrialEvent:
-        self._trial_count += 1
-        return trial if self._trial_count <= MAX_UNPACKED_TRIALS else PackedTrial(trial)
 
 
 def _restore_trial(*values: Any) -> PackedTrial:

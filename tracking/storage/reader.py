@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from lcrc_dist.errors import InputError
+from tracking.storage import packing
 from tracking.storage.encoding import decode_event, parse_verified_json
 from tracking.storage.files import JOURNAL_FILE, MANIFEST_FILE, read_range, resolve_path
 from tracking.storage.migrations import convert_format_1_line, convert_format_1_manifest
-from tracking.storage.packing import TrialPacker
 from tracking.storage.schema import (
     FORMAT_VERSION,
     Event,
@@ -93,11 +93,11 @@ class SweepStorage:
     def read_weights(self, trial: TrialEvent) -> dict[str, np.ndarray] | None:
         """Return the columns "split", "index" and "weight" of `read_weights_file`."""
         content = self.read_weights_file(trial)
-        return None if content is None else _parse_npz(content)
+        return None if content is None else parse_npz(content)
 
     def read_arrays(self, refit: RefitEvent) -> dict[str, np.ndarray]:
         """Return what a refit learned and predicted. Raises MissingFileError."""
-        return _parse_npz(self.read_file(refit.arrays)) if refit.arrays else {}
+        return parse_npz(self.read_file(refit.arrays)) if refit.arrays else {}
 
     def read_file(self, location: FileRange) -> bytes:
         """Return the verified content of a refit's file. Raises MissingFileError."""
@@ -136,7 +136,7 @@ class SweepStorage:
                 f"{self.directory} is not a sweep directory: it has no {MANIFEST_FILE}"
             )
         self.manifest = self.revisions[-1]
-        self.status, self.status_time = SweepStatus.NOT_STARTED, self.manifest.created
+        self.status = SweepStatus.NOT_STARTED
         self.archived_events: list[StudyEvent] = []
         secondary_maximize = tuple(objective.maximize for objective in self.manifest.objectives[1:])
         self.states = {
@@ -170,8 +170,7 @@ class SweepStorage:
         return manifest
 
     def _read_all_events(self) -> list[Event]:
-        self._journal_size = self._journal_inode = self.corrupt_line_count = 0
-        self._packer = TrialPacker()
+        self._journal_size = self._journal_inode = self._trial_count = self.corrupt_line_count = 0
         return self._read_new_events() or []
 
     def _read_new_events(self) -> list[Event] | None:
@@ -203,7 +202,10 @@ class SweepStorage:
                 yield self._pack_event(event)
 
     def _pack_event(self, event: Event) -> Event:
-        return self._packer.pack_trial(event) if isinstance(event, TrialEvent) else event
+        if not isinstance(event, TrialEvent):
+            return event
+        self._trial_count += 1
+        return event if self._trial_count <= packing.MAX_UNPACKED_TRIALS else packing.PackedTrial(event)
 
     def _decode_line(self, line: bytes) -> Event | None:
         if self.stored_format < FORMAT_VERSION:
@@ -226,7 +228,7 @@ class SweepStorage:
 
     def _apply_event(self, event: Event) -> None:
         if isinstance(event, StatusEvent):
-            self.status, self.status_time = event.status, event.time
+            self.status = event.status
         elif not isinstance(event, Manifest):
             state = self.states.get((event.study, event.repeat))
             if state is None or event.revision < state.study.first_revision:
@@ -235,7 +237,7 @@ class SweepStorage:
                 state.apply_event(event)
 
 
-def _parse_npz(content: bytes) -> dict[str, np.ndarray]:
+def parse_npz(content: bytes) -> dict[str, np.ndarray]:
     import numpy as np
 
     with np.load(io.BytesIO(content)) as archive:
