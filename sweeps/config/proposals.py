@@ -59,28 +59,24 @@ def propose_metric(dataset: Dataset, repeat: Repeat) -> list[str]:
     """Propose the `metric` line of [search], unless the recognition rate is suitable."""
     if dataset.target_type == "continuous":
         return ['metric = ["r2", "neg_root_mean_squared_error"]  # the first is optimized']
-    if not _is_imbalanced(dataset, repeat):
-        return []
-    class_sizes = _count_class_sizes(dataset, repeat)
-    sizes = f"{class_sizes.min():,} to {class_sizes.max():,}"
-    return [f'metric = "balanced_accuracy"  # the classes are imbalanced: {sizes} training samples']
+    if sizes := _describe_imbalance(dataset, repeat):
+        return [f'metric = "balanced_accuracy"  # the classes are imbalanced: {sizes} training samples']
+    return []
 
 
 def format_model(kind: str, *settings: str) -> list[str]:
     return ["[[model]]", f'kind = "{kind}"', *settings, ""]
 
 
-def _count_class_sizes(dataset: Dataset, repeat: Repeat) -> np.ndarray:
-    return np.unique(dataset.y[repeat.train], return_counts=True)[1]
-
-
-def _is_imbalanced(dataset: Dataset, repeat: Repeat) -> bool:
-    class_sizes = _count_class_sizes(dataset, repeat)
-    return dataset.target_type == "classes" and class_sizes.max() > MAX_BALANCED_RATIO * class_sizes.min()
+def _describe_imbalance(dataset: Dataset, repeat: Repeat) -> str | None:
+    """Return the range of the class sizes, if the classes are imbalanced."""
+    sizes = np.unique(dataset.y[repeat.train], return_counts=True)[1]
+    is_imbalanced = dataset.target_type == "classes" and sizes.max() > MAX_BALANCED_RATIO * sizes.min()
+    return f"{sizes.min():,} to {sizes.max():,}" if is_imbalanced else None
 
 
 def _propose_class_weight(dataset: Dataset, repeat: Repeat) -> list[str]:
-    return ['class_weight = "balanced"'] if _is_imbalanced(dataset, repeat) else []
+    return ['class_weight = "balanced"'] if _describe_imbalance(dataset, repeat) else []
 
 
 def _propose_kernel_models(sample_count: int, feature_count: int, weighting: list[str]) -> StepProposal:
@@ -161,14 +157,11 @@ def _propose_sparse_models(dataset: Dataset, sample_count: int, weighting: list[
         'kind = "sklearn.preprocessing:MaxAbsScaler"',
         "",
     ]
-    alpha = "alpha = { low = 0.01, high = 1000, log = true }"
     if dataset.target_type == "continuous":
-        lines += format_model("sklearn.linear_model:Ridge", alpha)
+        lines += format_model("sklearn.linear_model:Ridge", "alpha = { low = 0.01, high = 1000, log = true }")
     else:
         lines += format_model(
-            "sklearn.svm:LinearSVC",
-            "C = { low = 1e-3, high = 10, log = true }",
-            *weighting,
+            "sklearn.svm:LinearSVC", "C = { low = 1e-3, high = 10, log = true }", *weighting
         )
     fit_count = len(np.unique(dataset.y)) - 1 if dataset.target_type == "classes" else 1
     return StepProposal(lines, 0.01 + fit_count * dataset.X.nnz * sample_count / len(dataset.y) / 2e6)

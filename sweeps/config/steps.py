@@ -54,14 +54,10 @@ def find_import_paths(value: Any) -> Iterator[str]:
 
 def list_variants(key: str, tables: list[Any]) -> list[Variant]:
     """Return the distinct variants of the `tables` at the dotted `key`."""
-    variants = [
-        variant
-        for table in tables
-        for kind in parse_kinds(key, table)
-        for variant in _expand_table(
-            key, kind, {name: item for name, item in table.items() if name != "kind"}
-        )
-    ]
+    variants: list[Variant] = []
+    for table in tables:
+        for kind in parse_kinds(key, table):
+            variants += _expand_table(key, kind, {name: table[name] for name in table if name != "kind"})
     return list({json.dumps(vars(each), sort_keys=True, default=repr): each for each in variants}.values())
 
 

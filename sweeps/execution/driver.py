@@ -143,8 +143,8 @@ class Driver:
         self._update_study_state(controller)
 
     def _record_refit(self, controller: StudyController, job: RefitJob, result: JobResult) -> None:
-        ended = controller.on_refit_result(job, result)
-        self._writer.add_refit(ended.event, ended.arrays, ended.model)
+        event, refit = controller.on_refit_result(job, result)
+        self._writer.add_refit(event, refit.arrays, refit.model)
         self._update_study_state(controller)
 
     def _update_study_state(self, controller: StudyController) -> None:

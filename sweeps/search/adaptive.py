@@ -88,10 +88,7 @@ class AskTellSampler(Sampler):
         return params
 
     def _propose(self, number: int) -> Iterator[Params]:
-        if (
-            self._blocks.startup_count
-            and self._history.get_visible_count(number) < self._blocks.startup_count
-        ):
+        if self._history.get_visible_count(number) < self._blocks.startup_count:
             yield get_params_at(self._space, self._get_sobol_positions(number))
             return
         while True:

@@ -48,8 +48,8 @@ class CmaSampler(Sampler):
             params = trial.params if trial else {}
             # Inactive and padding coordinates are drawn, so that their variance does not collapse.
             self._optimizer.reseed_rng(number)
-            point = self._optimizer.ask() if len(params.keys() & self._numeric) < self._dimension else None
-            point = np.empty(self._dimension) if point is None else point
+            has_all_coordinates = len(params.keys() & self._numeric) == self._dimension
+            point = np.empty(self._dimension) if has_all_coordinates else self._optimizer.ask()
             for index, (name, distribution) in enumerate(self._numeric.items()):
                 if name in params:
                     point[index] = distribution.get_position(params[name])

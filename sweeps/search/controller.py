@@ -38,13 +38,6 @@ class EndedTrial:
     only_weights: bool  # the trial was already recorded, and ran again to rebuild its weights
 
 
-@dataclass(frozen=True)
-class EndedRefit:
-    event: RefitEvent
-    arrays: dict[str, np.ndarray]
-    model: bytes | None
-
-
 class StudyController:
     """Does no I/O: the caller submits the jobs that it returns, and applies its events to `state`.
 
@@ -151,7 +144,7 @@ class StudyController:
         self.proposer.reset_sampler()
         return RefitJob(*self.state.key, best.number, self._get_job_params(best.params))
 
-    def on_refit_result(self, job: RefitJob, result: JobResult) -> EndedRefit:
+    def on_refit_result(self, job: RefitJob, result: JobResult) -> tuple[RefitEvent, RefitResult]:
         self.is_refitting = self._rerun_refit = False
         refit = result.value if isinstance(result.value, RefitResult) else RefitResult({})
         event = RefitEvent(
@@ -165,7 +158,7 @@ class StudyController:
             warning=result.warning,
             export_error=refit.export_error,
         )
-        return EndedRefit(event, refit.arrays, refit.model)
+        return event, refit
 
     def _count_started_trials(self) -> int:
         return len(self.state.trials) + len(self._running)

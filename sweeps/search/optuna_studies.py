@@ -69,8 +69,9 @@ def create_frozen_trial(
 
 
 def create_optuna_study(objectives: list[Objective], **options: Any) -> optuna.Study:
+    directions: list[Any] = ["maximize" if each.maximize else "minimize" for each in objectives]
     with silence_optuna():
-        return optuna.create_study(directions=get_directions(objectives), **options)
+        return optuna.create_study(directions=directions, **options)
 
 
 @share_context
@@ -82,10 +83,6 @@ def silence_optuna() -> Iterator[None]:
         yield
     finally:
         optuna.logging.set_verbosity(verbosity)
-
-
-def get_directions(objectives: list[Objective]) -> list[Any]:
-    return ["maximize" if objective.maximize else "minimize" for objective in objectives]
 
 
 def to_optuna_distribution(distribution: Distribution) -> BaseDistribution:

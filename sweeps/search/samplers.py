@@ -90,8 +90,7 @@ class Sampler(ABC):
 
     def _get_sobol_positions(self, index: int) -> list[float]:
         points = _generate_sobol_points(len(self._space), *self._seed, max(6, index.bit_length()))
-        positions: list[float] = points[index].tolist()
-        return positions
+        return points[index].tolist()
 
 
 class SobolSampler(Sampler):
@@ -123,5 +122,4 @@ class GridSampler(Sampler):
 def _generate_sobol_points(dimension: int, seed: int, repeat: int, log2_count: int) -> np.ndarray:
     from scipy.stats.qmc import Sobol
 
-    points: np.ndarray = Sobol(dimension, rng=np.random.default_rng([seed, repeat])).random_base2(log2_count)
-    return points
+    return Sobol(dimension, rng=np.random.default_rng([seed, repeat])).random_base2(log2_count)
