@@ -161,6 +161,12 @@ class ModelPipeline(Pipeline):
 
         if "n_features" not in getattr(self, "layout_", {}):
             return X
+        if (dtypes := self.layout_.get("source_dtypes")) is not None:
+            columns = (
+                [(name, str(dtype)) for name, dtype in X.dtypes.items()] if hasattr(X, "columns") else []
+            )
+            if columns == list(zip(self.layout_["feature_names"] or (), dtypes, strict=True)):
+                return X  # as the caller's own estimator takes it
         if self.layout_.get("categories") and hasattr(X, "iloc") and X.ndim == 2:
             from lcrc_dist.category_spelling import restore_categories
 

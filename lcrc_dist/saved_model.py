@@ -145,7 +145,8 @@ class _NameChecker(pickle.Pickler):
             self.dump(value)
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, FunctionType | type) and "<" in value.__qualname__:
+        is_method = isinstance(value, FunctionType) and "." in value.__qualname__
+        if is_method or (isinstance(value, FunctionType | type) and "<" in value.__qualname__):
             raise InputError(f"{value.__qualname__} must be defined at the top level of a module")
         return NotImplemented
 
@@ -260,9 +261,10 @@ class _Decoder:
         try:
             value = loads(content, trusted=nested_types)
         except (ImportError, AttributeError) as error:
-            raise InputError(
-                f"cannot import the model's {type_name!r}: {error}. Is it on PYTHONPATH?"
-            ) from None
+            hint = "Is it on PYTHONPATH?"
+            if any(name.startswith("__main__.") for name in nested_types):
+                hint = "A script defined it: load the model there, or move it to a module and fit again"
+            raise InputError(f"cannot import the model's {type_name!r}: {error}. {hint}") from None
         if self._format_version == 1:
             return migrate_legacy_records(value)
         return replace_nested(value, self._resolve_placeholder)

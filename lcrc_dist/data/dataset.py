@@ -41,6 +41,7 @@ class Layout:
     fill_values: tuple[float, ...] | None = None  # column means of a table without missing values
     target_type: TargetType = "classes"
     takes_image_files: bool = False  # whether the first step decodes the images itself
+    source_dtypes: tuple[str, ...] | None = None  # of a caller's own DataFrame; empty for its array
 
     def get_column_types(self) -> tuple[ColumnType, ...]:
         """Return the type of each feature. All features of a matrix are numbers."""

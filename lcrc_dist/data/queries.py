@@ -1,6 +1,7 @@
 """New samples for prediction, converted to the layout of a model's training data."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,10 @@ def read_queries(path: Path | str, layout: Mapping[str, Any], x: str | None = No
     """Read unlabeled samples from `path`. `layout` is a model's `layout_`; `x` names a variable or sheet."""
     if layout.get("takes_image_files"):
         return _list_image_files(Path(path).expanduser())
+    if "n_features" not in layout:
+        raise InputError(
+            "this model takes Python objects, and not the rows of a file. Use load_model in Python"
+        )
     with translate_memory_errors(path):
         return _read_source({"path": path, "x": x}, Layout.from_dict(layout), "--")
 
@@ -76,7 +81,10 @@ def _convert_container(X: Any, layout: Layout, origin: str, warnings: list[str])
             raise InputError(
                 f"{origin} is a numeric array, but the model needs a table with categories or dates"
             )
-        return convert_to_frame(X, layout.feature_names)
+        frame = convert_to_frame(X, layout.feature_names)
+        for name, dtype in zip(frame.columns, layout.source_dtypes or (), strict=False):
+            frame[name] = _restore_dtype(frame[name], dtype)
+        return frame
     if get_container(X) == "frame":
         X = _fill_missing(X.to_numpy(), layout, origin, warnings)
     if layout.container == "dense":
@@ -84,6 +92,19 @@ def _convert_container(X: Any, layout: Layout, origin: str, warnings: list[str])
     from scipy.sparse import csr_array
 
     return csr_array(X, dtype=layout.dtype)
+
+
+def _restore_dtype(column: Any, dtype: str) -> Any:
+    """Return `column` with the `dtype` that a caller's estimator was fitted to, if no value changes."""
+    if dtype in ("bool", "boolean"):
+        column = column.astype(object).map(
+            lambda text: {"true": True, "false": False}.get(str(text).lower(), text)
+        )
+    with suppress(TypeError, ValueError):
+        converted = column.astype(dtype)
+        if dtype.startswith("float") or ((converted == column) | column.isna() & converted.isna()).all():
+            return converted
+    return column
 
 
 def _fill_missing(X: np.ndarray, layout: Layout, origin: str, warnings: list[str]) -> np.ndarray:

@@ -5,6 +5,7 @@ import pickle
 import sys
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -20,8 +21,8 @@ from lcrc_dist.tasks.source_snapshot import find_local_module, hash_bytes
 _DESCRIPTOR_TYPES = (property, staticmethod, classmethod, cached_property)
 
 
-def fingerprint_object(value: Any) -> tuple[str, set[str]]:
-    """Return the fingerprint of `value`, and the modules that it uses.
+def fingerprint_object(value: Any) -> tuple[str, set[str], dict[str, Any]]:
+    """Return the fingerprint of `value`, the modules that it uses, and the script's variables that it reads.
 
     If it cannot be pickled, the fingerprint is unique, so that it counts as changed.
     """
@@ -30,7 +31,7 @@ def fingerprint_object(value: Any) -> tuple[str, set[str]]:
         fingerprint = hasher.hash(value)[:16]
     except Exception as error:  # a user's __reduce__ can raise any exception
         fingerprint = f"unknown {uuid.uuid4().hex[:8]}, after {format_error(error)}"
-    return fingerprint, hasher.module_names - {"cloudpickle.cloudpickle", "joblib.hashing"}
+    return fingerprint, hasher.module_names - {"cloudpickle.cloudpickle", "joblib.hashing"}, hasher.variables
 
 
 def name_object(value: Any) -> str:
@@ -75,6 +76,7 @@ class _CodeHasher(NumpyHasher):
     def __init__(self) -> None:
         super().__init__("sha1")
         self.module_names: set[str] = set()
+        self.variables: dict[str, Any] = {}
         self._is_local = cache(lambda name: find_local_module(name) is not None)
 
     def save(self, value: Any) -> None:
@@ -92,6 +94,11 @@ class _CodeHasher(NumpyHasher):
             operations = [(each.opname, each.argval) for each in dis.get_instructions(value)]
             counts = value.co_argcount, value.co_kwonlyargcount
             return str, (operations, value.co_exceptiontable, value.co_varnames, counts)
+        # scikit-learn keeps an address in a vectorizer, and counts the queries of a tree.
+        if not isinstance(value, type) and "_stop_words_id" in getattr(value, "__dict__", ()):
+            return type(value), (), vars(value) | {"_stop_words_id": None}
+        if type(value).__name__ in ("KDTree", "BallTree") and hasattr(value, "get_arrays"):
+            return type(value), (), value.get_arrays()
         if isinstance(value, frozenset):
             return str, (set(value),)
         if isinstance(value, FunctionType) and self._is_by_value(value, value.__globals__.get("__name__")):
@@ -131,7 +138,9 @@ class _CodeHasher(NumpyHasher):
             return {}
         names = {each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
         scope = function.__globals__
-        values = {name: scope[name] for name in names & scope.keys() if is_script or _is_code(scope[name])}
+        values = {name: scope[name] for name in names & scope.keys() if _is_code(scope[name])}
+        for name in names & scope.keys() - values.keys() if is_script else ():
+            values[name] = self.variables[name] = _make_path_relative(scope[name], scope.get("__file__"))
         attribute_names = {each.argval for each in instructions if each.opname == "LOAD_ATTR"}
         pending = list(values.values())
         while pending:
@@ -141,6 +150,14 @@ class _CodeHasher(NumpyHasher):
                         values[key] = vars(module)[name]
                         pending.append(values[key])
         return values
+
+
+def _make_path_relative(value: Any, script_path: str | None) -> Any:
+    """A project may move, so a path that was derived from `__file__` does not count as changed."""
+    if script_path and isinstance(value, str | Path) and (path := Path(value)).is_absolute():
+        with suppress(ValueError):
+            return "relative", str(path.relative_to(Path(script_path).absolute().parent))
+    return value
 
 
 def _is_code(value: Any) -> bool:

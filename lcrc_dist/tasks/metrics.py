@@ -10,7 +10,7 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from lcrc_dist.data.dataset import TargetType
 from lcrc_dist.errors import InputError, format_error, suggest_name
 from lcrc_dist.tasks.registry import ComponentSpec
-from lcrc_dist.tasks.scoring import Responses, Scorer, compute_rate, reads_responses
+from lcrc_dist.tasks.scoring import BinaryScorer, Responses, Scorer, compute_rate, reads_responses
 from lcrc_dist.utils.signatures import get_parameters
 from lcrc_dist.utils.thread_warnings import ignore_warnings
 
@@ -19,11 +19,12 @@ _DEFAULT_METRICS = {"classes": RATE, "continuous": "r2"}
 _MAX_CHECKED_SAMPLES = 200
 
 
-def load_scorer(name: str) -> Scorer:
+def load_scorer(name: str, positive_label: Any = None) -> Scorer:
     if ":" not in name:
         if name not in (known_names := [RATE, *get_scorer_names()]):
             raise InputError(f"search.metric: unknown metric {name!r}. {suggest_name(name, known_names)}")
-        return compute_rate if name == RATE else get_scorer(name)
+        scorer = compute_rate if name == RATE else get_scorer(name)
+        return scorer if positive_label is None else BinaryScorer(scorer, positive_label)
     scorer = ComponentSpec(name).load()
     if not callable(scorer) or isinstance(scorer, type) or not _takes_estimator(scorer):
         raise InputError(
@@ -100,7 +101,7 @@ def probe_metrics(
             )
             variants = [each for each in (f"{name}_macro", f"{name}_ovr") if each in get_scorer_names()]
             hint = f" Use {variants[0]!r}." if variants and classes is not None else ""
-            if classes is not None and len(classes) == 2:
+            if classes is not None and len(classes) == 2 and ":" not in name:
                 hint = " Set search.positive_label." + hint.replace(" Use", " Or use")
             raise InputError(
                 f"search.metric: {name!r} cannot score {type(model).__name__} on {target}.{hint} "

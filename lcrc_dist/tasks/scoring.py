@@ -5,6 +5,7 @@ import functools
 import time
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -84,8 +85,20 @@ def compute_rate(responses: Responses, X: Any, y: np.ndarray, sample_weight: Any
     return float(np.average(np.ravel(responses.get_response("predict")) == y, weights=sample_weight))
 
 
+@dataclass(frozen=True)
+class BinaryScorer:
+    """Calls `scorer` with the class True for `positive_label`, which scikit-learn's named scorers expect."""
+
+    scorer: Scorer
+    positive_label: Any
+
+    def __call__(self, responses: Responses, X: Any, y: np.ndarray, sample_weight: Any = None) -> Any:
+        binarized = responses.binarize(self.positive_label)
+        return self.scorer(binarized, X, y == self.positive_label, sample_weight=sample_weight)
+
+
 def reads_responses(scorer: Scorer) -> bool:
-    return scorer is compute_rate or type(scorer) is ResponseScorer
+    return scorer is compute_rate or type(scorer) in (ResponseScorer, BinaryScorer)
 
 
 def accepts_sample_weight(scorer: Scorer) -> bool:
@@ -100,7 +113,6 @@ def score_estimator(
     samples: SampleSet,
     responses: Responses,
     error_score: float | str = np.nan,
-    positive_label: Any = None,
 ) -> dict[str, float]:
     """Return each score of `fitted`, whose `responses` are those to `samples`.
 
@@ -111,9 +123,7 @@ def score_estimator(
     def call_scorer(scorer: Scorer, arguments: Mapping[str, Any]) -> Any:
         y = [] if samples.y is None else [copy_samples(samples.y)]
         if reads_responses(scorer):
-            if positive_label is None:
-                return scorer(responses, None, *y, **arguments)
-            return scorer(responses.binarize(positive_label), None, samples.y == positive_label, **arguments)
+            return scorer(responses, None, *y, **arguments)
         if type(scorer) is PassthroughScorer and fitted.name:  # as Pipeline.score does
             X = copy_samples(fitted.stage.transform(samples.X, samples.key))
             return fitted.model.score(X, *y or [None], **arguments)

@@ -45,9 +45,9 @@ class SupervisedTask(DatasetTask):
         target_type = self.data.target_type
         self.name = "classification" if target_type == "classes" else "regression"
         names = metrics.resolve_metrics(config.metrics, target_type)
-        self.scorers = {name: metrics.load_scorer(name) for name in names}
+        positive_label = metrics.resolve_positive_label(config.positive_label, self.data.y, target_type)
+        self.scorers = {name: metrics.load_scorer(name, positive_label) for name in names}
         self.metric, self.seed = names[0], config.seed
-        self._positive_label = metrics.resolve_positive_label(config.positive_label, self.data.y, target_type)
         self._apply_sklearn_config = capture_sklearn_config()
         for name, scorer in self.scorers.items() if self.data.sample_weight is not None else ():
             if not accepts_sample_weight(scorer):
@@ -91,7 +91,7 @@ class SupervisedTask(DatasetTask):
             responses = _create_responses(fitted, validation, classes, calibrate)
             fitted.stage.transform(validation.X, validation.key)  # not part of predict_seconds
             responses.get_response("predict")
-            scores = self._score_estimator(fitted, validation, responses)
+            scores = score_estimator(fitted, self.scorers, validation, responses)
         scores |= {"fit_seconds": fitted.model_seconds, "predict_seconds": responses.seconds["predict"]}
         weights = get_sample_weights(fitted, len(rows))
         return SplitResult(scores, {} if weights is None else {"index": rows, "weight": weights})
@@ -122,7 +122,7 @@ class SupervisedTask(DatasetTask):
                 test = self._select(rows)
                 responses = _create_responses(fitted, test, classes, lambda: saved.layout_["calibration"])
                 predicted = np.asarray(np.ravel(responses.get_response("predict")).tolist())
-                result.tests[name] = self._score_estimator(fitted, test, responses)
+                result.tests[name] = score_estimator(fitted, self.scorers, test, responses)
                 columns = {
                     "index": rows,
                     target_key: test.y,
@@ -162,17 +162,8 @@ class SupervisedTask(DatasetTask):
         pipeline = self.spec.build_estimator(params, self.restarts_seeds)
         return fit_pipeline(pipeline, self.spec.group_params(params), train, cache, converts_input=True)
 
-    def _score_estimator(
-        self, fitted: FittedPipeline, samples: SampleSet, responses: Responses
-    ) -> dict[str, float]:
-        scores = score_estimator(
-            fitted, self.scorers, samples, responses, positive_label=self._positive_label
-        )
-        return {name: score for name, score in scores.items() if name == self.metric or not math.isnan(score)}
-
     def _probe_metrics(self, model: Estimator, rows: np.ndarray) -> set[str]:
-        y = self.data.y[rows] if self._positive_label is None else self.data.y[rows] == self._positive_label
-        return metrics.probe_metrics(self.scorers, model, y, self.data.target_type)
+        return metrics.probe_metrics(self.scorers, model, self.data.y[rows], self.data.target_type)
 
     def _calibrate_refit(
         self, params: Params, model: Estimator, repeat_index: int, cache: Cache

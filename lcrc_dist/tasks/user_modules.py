@@ -112,8 +112,12 @@ def _fingerprint_objects(values: Mapping[str, Any], snapshot: SourceSnapshot) ->
     for key, value in values.items():
         from lcrc_dist.tasks.fingerprints import fingerprint_object
 
-        fingerprint, module_names = fingerprint_object(value)
-        fingerprints[key] = {key: fingerprint, **snapshot.add_modules(module_names)}
+        fingerprint, module_names, variables = fingerprint_object(value)
+        # The object's fingerprint covers its variables. Theirs let a message name the cause.
+        fingerprints[key] = {
+            f"the variable {name}": fingerprint_object(variables[name])[0] for name in variables
+        }
+        fingerprints[key] |= {key: fingerprint, **snapshot.add_modules(module_names)}
     return fingerprints
 
 

@@ -123,7 +123,7 @@ def _find_differences(old: Manifest, new: Manifest, old_dataset_indices: dict[in
             if not changes and stored.fingerprint == current.fingerprint:
                 changes = ["the data changed (its column names, types or nesting)"]
             yield from changes or [
-                f"the data changed (fingerprint {stored.fingerprint}, now {current.fingerprint})"
+                f"the data changed, or its splits did ({stored.fingerprint}, now {current.fingerprint})"
             ]
 
 

@@ -77,7 +77,11 @@ def run_estimator_sweep(
     settings = {key: value for key, value in get_config().items() if key not in _DISPLAY_SETTINGS}
     # The default scorer only holds the caller's estimator, which may have been fitted since.
     scorers = [each for each in task.scorers.values() if type(each) is not PassthroughScorer]
-    common = {kind: [task.spec.estimator, scorers], "the configuration of scikit-learn": settings}
+    common = {
+        "the estimator": task.spec.estimator,
+        "the scoring": scorers,
+        "the configuration of scikit-learn": settings,
+    }
     choices = [dict(_iterate_object_choices(task, space)) for space in spaces]
     describe_code = cache(lambda: describe_live_objects(dict(ChainMap(common, *choices))))
     if output_directory is not None:

@@ -361,7 +361,8 @@ class SweepSearchCV(BaseSearchCV):
     def _set_results(self, task: EstimatorTask, writer: JournalWriter) -> TrialEvent:
         """Set the attributes that describe the search, and return the selected trial."""
         states = list(writer.states.values())
-        trials = [trial for state in states for _, trial in sorted(state.trials.items())]
+        is_grid = writer.manifest.config["search"]["sampler"] == "grid"
+        trials = [trial for state in states for trial in results.sort_trials(state, is_grid)]
         best_trials = [state.best_trial for state in states if state.best_trial]
         names = results.list_score_names(trials, task)
         jobs = results.list_job_results(trials, task, names)

@@ -6,10 +6,21 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from lcrc_dist.search_space import round_significant
+from lcrc_dist.search_space import Choices, round_significant
 from lcrc_dist.tasks.base import TIMING_METRICS
 from lcrc_dist.tasks.estimator import FIT_FAILED_METRIC, SCORE_ALIAS_METRIC, TRAIN_PREFIX, EstimatorTask
 from tracking.storage.schema import TrialEvent, TrialState
+from tracking.storage.state import StudyState
+
+
+def sort_trials(state: StudyState, is_grid: bool) -> list[TrialEvent]:
+    """Order trials by number. A grid's are in its order, also if a later run added values in between."""
+
+    def get_grid_position(trial: TrialEvent) -> list[float]:
+        pairs = ((each, trial.params[name]) for name, each in state.study.space.items())
+        return [each.get_index(value) if isinstance(each, Choices) else value for each, value in pairs]
+
+    return sorted(state.trials.values(), key=get_grid_position if is_grid else lambda trial: [trial.number])
 
 
 def list_job_results(

@@ -13,6 +13,7 @@ from sklearn.tree import ExtraTreeClassifier
 from lcrc_dist import CRC
 
 score_f2 = make_scorer(fbeta_score, beta=2, average="macro")
+score_rare = make_scorer(fbeta_score, beta=1, pos_label="rare")
 
 
 def score_margin(estimator, X, y):

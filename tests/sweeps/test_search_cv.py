@@ -212,8 +212,8 @@ def test_with_an_output_directory_it_resumes_grows_and_logs_to_mlflow(tmp_path):
         return SweepSearchCV(estimator, {"C": values}, out=tmp_path, executor="inline", **options).fit(X, Y)
 
     first, grown = (fit_search(SVC(), values).cv_results_ for values in ([1, 10], [0.1, 1, 10]))
-    assert list(grown["param_C"]) == [1, 10, 0.1]
-    np.testing.assert_array_equal(grown["mean_fit_time"][:2], first["mean_fit_time"])
+    assert list(grown["param_C"]) == [0.1, 1, 10]
+    np.testing.assert_array_equal(grown["mean_fit_time"][1:], first["mean_fit_time"])
     assert len(sweeps.load(tmp_path / "search").trials) == 3
     client = MlflowClient(f"sqlite:///{tmp_path / 'mlflow.db'}")
     runs = client.search_runs([client.get_experiment_by_name("search").experiment_id], "tags.level = 'trial'")

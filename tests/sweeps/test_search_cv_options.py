@@ -1,5 +1,6 @@
 """SweepSearchCV's failures, metadata, callbacks and saved models, and scikit-learn's own tests."""
 
+import io
 import os
 import re
 import subprocess
@@ -9,15 +10,17 @@ from pathlib import Path
 
 import numpy as np
 import optuna
+import pandas as pd
 import pytest
 import sklearn
+from click.testing import CliRunner
 from sklearn.base import clone
 from sklearn.callback import ScoringMonitor
-from sklearn.compose import make_column_transformer
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import load_iris
 from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
@@ -26,6 +29,7 @@ from sklearn.svm import SVC
 
 import sweeps
 from sweeps import InputError, SweepSearchCV
+from sweeps.cli import main
 from tests.support.pipeline_parts import ForgetfulClassifier
 from tests.support.sweep_helpers import close_idle_ray
 from tests.support.tables import make_mixed_table
@@ -142,11 +146,47 @@ def test_the_best_estimator_is_saved_and_logged(tmp_path):
     assert model.predict(frame).tolist() == expected
 
 
+def test_a_saved_model_reads_a_file_with_the_dtypes_of_its_training_frame(tmp_path, without_mlflow):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "count": rng.integers(5, size=80),
+            "level": pd.Categorical(rng.integers(3, size=80)),
+            "code": rng.choice(["01", "1", "ab", "AB"], 80),
+            "flag": rng.random(80) < 0.5,
+            "text": [f"note{index} {rng.choice(['red', 'blue'])}" for index in range(80)],
+        }
+    )
+    target = (
+        frame["count"]
+        + 9.0 * frame.flag
+        + frame.code.factorize()[0]
+        + frame.text.str.len() * frame.level.cat.codes
+    )
+    encoder = make_column_transformer(
+        (StandardScaler(), make_column_selector(dtype_include=["int64", "bool"])),
+        (OneHotEncoder(), ["level", "code"]),
+        (CountVectorizer(), "text"),
+    )
+    search = SweepSearchCV(make_pipeline(encoder, Ridge()), {"ridge__alpha": [1]}, out=tmp_path).fit(
+        frame, target
+    )
+    frame.to_csv(tmp_path / "new.csv", index=False)
+    output = invoke_cli("predict", tmp_path / "search", tmp_path / "new.csv", "--trust", "--format", "csv")
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(output)).prediction, search.predict(frame))
+    assert "note7 " not in str(sweeps.load(tmp_path / "search").model(trust=True).layout_)
+
+
 def test_a_model_of_documents_is_saved(tmp_path, without_mlflow):
     documents, labels = ["red apple", "green apple", "blue sky", "grey sky"] * 3, [0, 0, 1, 1] * 3
     pipeline = make_pipeline(CountVectorizer(), RidgeClassifier())
     SweepSearchCV(pipeline, {"ridgeclassifier__alpha": [1]}, cv=2, out=tmp_path).fit(documents, labels)
     assert sweeps.load(tmp_path / "search").model(trust=True).predict(["sky", "apple"]).tolist() == [1, 0]
+    (tmp_path / "new.csv").write_text("text\nsky")
+    result = CliRunner().invoke(
+        main, ["predict", str(tmp_path / "search"), str(tmp_path / "new.csv"), "--trust"]
+    )
+    assert (result.exit_code, "takes Python objects" in result.output) == (2, True)
 
 
 def test_a_model_with_a_lambda_is_reported_and_not_saved(tmp_path, without_mlflow, capsys):

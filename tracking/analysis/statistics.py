@@ -21,9 +21,9 @@ def compute_std(values: Sequence[float]) -> float | None:
 
 
 def compute_mean_metrics(measurements: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """Return the mean of each metric over the measurements that have it."""
+    """Return the mean of each metric that every measurement has. A mean of the others would mislead."""
     values: dict[str, list[float]] = defaultdict(list)
     for metrics in measurements:
         for name, value in metrics.items():
             values[name].append(value)
-    return {name: compute_mean(each) for name, each in values.items()}
+    return {name: compute_mean(each) for name, each in values.items() if len(each) == len(measurements)}

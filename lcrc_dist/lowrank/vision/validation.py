@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-import psutil
 
 from lcrc_dist.errors import InputError
+from lcrc_dist.utils.memory import get_available_memory
 
 
 def validate_image(name: str, values: Any) -> np.ndarray:
@@ -38,7 +38,7 @@ def _validate_pixels(name: str, values: Any, axis_names: tuple[str, ...], copy_c
     if array.ndim < len(axis_names) or array.shape[len(axis_names) :] not in [(), (3,)] or not array.size:
         expected = ", ".join(axis_names)
         raise InputError(f"{name} must have shape ({expected}) or ({expected}, 3); got {array.shape}")
-    required_bytes, available_bytes = 4 * copy_count * array.size, psutil.virtual_memory().available
+    required_bytes, available_bytes = 4 * copy_count * array.size, get_available_memory()
     if required_bytes > available_bytes:
         raise InputError(
             f"{name} of shape {array.shape} would require {required_bytes / 1e9:,.1f} GB of memory, "

@@ -244,7 +244,7 @@ def test_a_failing_secondary_metric_does_not_fail_the_trial():
     task.check(RIDGE, NULL_CACHE)
     with pytest.warns(UserWarning, match="metric 'neg_mean_squared_log_error' failed"):
         metrics = task.evaluate(RIDGE, 0, 0, NULL_CACHE).metrics
-    assert set(metrics) == {"r2", "fit_seconds", "predict_seconds"}
+    assert np.isfinite(metrics["r2"]) and np.isnan(metrics["neg_mean_squared_log_error"])
 
 
 def test_a_refit_returns_its_model_if_test_scoring_raises(recorder, tmp_path):

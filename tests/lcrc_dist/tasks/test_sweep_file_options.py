@@ -1,5 +1,7 @@
 """Scorers by import path, sample weights and resamplers in a sweep file, against scikit-learn."""
 
+import json
+
 import numpy as np
 import pytest
 from sklearn.datasets import make_classification
@@ -12,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sweeps import InputError
 from tests.support import pipeline_parts
 from tests.support.sweep_helpers import make_small_sweep, run_inline
+from tests.tracking.storage.test_migrations import invoke_cli
 
 PARTS = pipeline_parts.__name__
 X, Y = make_classification(200, 8, n_informative=4, n_classes=3, weights=[0.7, 0.2], random_state=0)
@@ -99,3 +102,17 @@ def test_a_resampler_changes_only_the_training_samples(tmp_path):
 )
 def test_an_estimator_that_does_not_store_an_argument_runs(tmp_path, tables):
     assert run_sweep(tmp_path, **tables).status == "finished"
+
+
+def test_positive_label_leaves_a_scorer_of_the_user_its_labels(tmp_path):
+    search = {"metric": ["f1", f"{PARTS}:score_rare"], "positive_label": "rare"}
+    studies = run_sweep(tmp_path, {"y": np.where(Y, "rare", "common")}, search=search).storage.states.values()
+    [trial] = next(iter(studies)).trials.values()
+    assert all(each["f1"] == each[f"{PARTS}:score_rare"] > 0 for each in trial.split_metrics)
+
+
+def test_a_metric_that_is_undefined_on_one_split_has_no_mean(tmp_path):
+    y = np.r_[np.zeros(100, int), np.arange(100) % 2]
+    result = run_sweep(tmp_path, {"y": y}, search={"metric": ["rate", "roc_auc", "f1_macro"]})
+    [study] = json.loads(invoke_cli("results", result.folder, "--format", "json"))["studies"]
+    assert "f1_macro" in study["metrics"] and "roc_auc" not in study["metrics"]

@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.decomposition import PCA
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import RidgeClassifier
+from sklearn.neighbors import KNeighborsTransformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -156,6 +158,30 @@ def run_cell(source):
     namespace = {"__name__": "__main__"}
     exec(source, namespace)
     return namespace
+
+
+def test_using_a_frozen_step_does_not_change_its_fingerprint():
+    neighbors = FrozenEstimator(KNeighborsTransformer(algorithm="kd_tree").fit(X))
+    assert fit_search(neighbors).best_score_ == fit_search(neighbors).best_score_
+    documents = [f"the word{label}" for label in Y]
+    vectorizer = CountVectorizer(stop_words="english").fit(documents)
+    for address in (1, 2):  # as in two processes
+        vectorizer._stop_words_id = address
+        pipeline = make_pipeline(FrozenEstimator(vectorizer), RidgeClassifier())
+        search = SweepSearchCV(pipeline, {"ridgeclassifier__alpha": [1]}, out="runs", name="text")
+        assert search.fit(documents, Y).best_score_ == 1
+
+
+def test_a_script_may_move_and_a_changed_variable_is_named():
+    cell = "def project(X): return X[:, :COUNT] if HERE else None"
+
+    def fit_script(directory, count):
+        variables = f"__file__ = '{directory}/run.py'; HERE = '{directory}/data'; COUNT = {count}"
+        return fit_search(FunctionTransformer(run_cell(f"{variables}\n{cell}")["project"]))
+
+    assert fit_script("/first", 2).best_score_ == fit_script("/second", 2).best_score_
+    with pytest.raises(InputError, match="the variable COUNT has changed"):
+        fit_script("/second", 3)
 
 
 def test_editing_a_bound_method_in_a_notebook():
