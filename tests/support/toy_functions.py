@@ -29,7 +29,10 @@ def evaluate_trade_off(params, split):
 def evaluate_ridge(params, split):
     gram = split.cache.get_or_compute("gram", lambda: split.X_train.T @ split.X_train)
     coef = np.linalg.solve(gram + params["alpha"] * np.eye(len(gram)), split.X_train.T @ split.y_train)
-    return {"mse": np.mean((split.X_validation @ coef - split.y_validation) ** 2), "coef": coef}
+    result = {"mse": np.mean((split.X_validation @ coef - split.y_validation) ** 2), "coef": coef}
+    if split.X_test is not None:
+        result |= {"test_mse": np.mean((split.X_test @ coef - split.y_test) ** 2), "y_train": split.y_train}
+    return result
 
 
 def evaluate_seed(params, split):

@@ -59,6 +59,7 @@ def test_named_steps_nested_estimators_and_python_values(write_sweep, tmp_path):
     assert list(result.studies.id) == ["Bagged trees"]
     assert len(result.trials) == 10
     X, y = task.data.X, task.data.y
+    second_seed = int(np.random.SeedSequence([0, 1]).generate_state(1)[0]) >> 1  # PCA gets the first
     for trial in result.trials.itertuples():
         depth = trial.params["model.estimator.max_depth"]
         tree = DecisionTreeClassifier(class_weight={0: 1, 1: 5}, max_depth=depth, random_state=0)
@@ -66,7 +67,7 @@ def test_named_steps_nested_estimators_and_python_values(write_sweep, tmp_path):
             MinMaxScaler((-1, 1)),
             SelectKBest(f_classif, k=trial.params["select.k"]),
             PCA(3),
-            BaggingClassifier(tree, n_estimators=3, random_state=0),
+            BaggingClassifier(tree, n_estimators=3, random_state=second_seed),
         )
         scores = [
             expected.fit(X[fit], y[fit]).score(X[rows], y[rows]) for fit, rows in task.protocol[0].splits
@@ -140,7 +141,9 @@ def test_a_function_gets_its_splits_data_and_returns_metrics_and_arrays(tmp_path
     sweep["data"] = {"x": X[:40], "y": y[:40], "test_x": X[40:], "test_y": y[40:]}
     result = run_inline(sweep, tmp_path)
     assert result.studies.validation_score[0] == result.trials.validation_score.min()
-    expected = Ridge(result.studies["model.alpha"][0], fit_intercept=False).fit(X[:40], y[:40])
+    rows = np.isin(y, result.arrays()["y_train"])
+    assert (rows[:40].sum(), rows[40:].sum()) == (32, 0)
+    expected = Ridge(result.studies["model.alpha"][0], fit_intercept=False).fit(X[rows], y[rows])
     assert result.studies.test_score[0] == pytest.approx(np.mean((expected.predict(X[40:]) - y[40:]) ** 2))
     np.testing.assert_allclose(result.arrays()["coef"], expected.coef_)
     assert list(result.arrays(trial=1)) == [f"coef.{index}" for index in range(4)]
