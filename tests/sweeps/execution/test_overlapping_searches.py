@@ -16,7 +16,8 @@ TIMEOUT_SECONDS = 60
 
 
 def get_blas_thread_counts():
-    return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+    """Another test may have loaded a BLAS that was built without threads, as SCS has."""
+    return {each["num_threads"] for each in threadpool_info() if each.get("threading_layer") == "pthreads"}
 
 
 @pytest.fixture
