@@ -35,7 +35,14 @@ class DualForm:
     class_grams: list[Array]
     gram_mean: float
 
-    def create_step(self) -> Callable[[Array], CodingStatistics]:
+    @property
+    def has_costly_steps(self) -> bool:
+        return True
+
+    def fits_single_precision(self, min_penalty: float) -> bool:
+        return False  # K + D is ill-conditioned at small λ
+
+    def create_step(self, is_single: bool) -> Callable[[float | Array], CodingStatistics]:
         """Return a function that computes the coding statistics for given penalties."""
         return partial(self._compute_statistics, list(map(self._get_block_indices, self.layout.batches)))
 
@@ -58,7 +65,8 @@ class DualForm:
         rows, columns = indices[:, :, None], indices[:, None, :]
         return np.minimum(rows, columns) * len(self.gram) + np.maximum(rows, columns)
 
-    def _compute_statistics(self, block_indices: list[Indices], penalties: Array) -> CodingStatistics:
+    def _compute_statistics(self, block_indices: list[Indices], penalty: float | Array) -> CodingStatistics:
+        penalties = np.full(len(self.gram), penalty)
         inverse = invert_lower(self.gram.T, penalties)
         flat_inverse = inverse.ravel("F")
         positive, residuals = np.empty((2, len(penalties)))

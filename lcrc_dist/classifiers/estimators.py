@@ -9,13 +9,16 @@ from numpy.typing import ArrayLike
 
 from lcrc_dist.classifiers.base import CollaborativeClassifier, Form
 from lcrc_dist.classifiers.class_weights import ClassWeight
+from lcrc_dist.classifiers.extrapolation import Extrapolator
+from lcrc_dist.classifiers.precision import create_statistics_function
 from lcrc_dist.classifiers.prediction import DecisionRule
 from lcrc_dist.classifiers.primal import PrimalForm
 from lcrc_dist.classifiers.sample_weights import (
-    StatisticsFunction,
-    StepMetrics,
+    HISTORY_KEYS,
+    Stage,
+    StepRule,
     compute_wcrc_weights,
-    iter_lcrc_steps,
+    iter_exact_steps,
 )
 from lcrc_dist.utils.cache import NULL_CACHE, Cache
 from lcrc_dist.utils.typing import Array
@@ -148,17 +151,13 @@ class WCRC(CollaborativeClassifier):
         super()._check_parameters(n_features)
 
     def _fit_form(self, form: Form, cache: Cache) -> tuple[Array, DecisionRule]:
-        weights = compute_wcrc_weights(self._create_statistics_function(form), form.layout.row_count)
+        compute_statistics = create_statistics_function(form, self._compute_class_penalties(form), self.kappa)
+        weights = compute_wcrc_weights(compute_statistics, form.layout.row_count)
         return weights, self._build_rule(form, weights)
 
     def _is_primal_cheaper(self, n_samples: int, n_features: int) -> bool:
         # Compares flops per step. The factor 1.5 accounts for the lower speed of the M×M inversion.
         return 3 * n_samples * n_features**2 + n_features**3 < 1.5 * n_samples**3
-
-    def _create_statistics_function(self, form: Form) -> StatisticsFunction:
-        penalty = self._compute_class_penalties(form)
-        slope, compute_statistics = penalty * self.kappa, form.create_step()
-        return lambda weights: compute_statistics(slope * weights + penalty)
 
     def _build_rule(self, form: Form, weights: Array) -> DecisionRule:
         return form.build_rule(self._compute_class_penalties(form) * (1 + self.kappa * weights))
@@ -183,6 +182,9 @@ class LCRC(WCRC):
         Stop when the largest update of a weight is below this value.
     use_residual : bool, default=True
         Whether the update includes the residual l. False gives the paper's LCRC_β.
+    weight_tol : float, default=1e-4
+        How far each weight γ may be from its exact value. Within it, most steps use extrapolated
+        statistics, and the others single precision. 0 evaluates every step in double precision.
     class_weight : "balanced", dict or None, default=None
         Each sample's penalty is divided by the square root of its class's weight. "balanced" uses
         n_samples / (n_classes * class size). A dict maps labels to weights, with 1 for a missing label.
@@ -221,6 +223,8 @@ class LCRC(WCRC):
     ['y']
     """
 
+    weight_tol = 1e-4  # for instances of users' subclasses that release 0.2.0 saved without this attribute
+
     def __init__(
         self,
         lam: float = 1e-3,
@@ -231,6 +235,7 @@ class LCRC(WCRC):
         max_iter: int = 50,
         tol: float = 1e-5,
         use_residual: bool = True,
+        weight_tol: float = 1e-4,
         class_weight: ClassWeight = None,
         kernel: str | None = None,
         tau: float = 1.0,
@@ -255,6 +260,7 @@ class LCRC(WCRC):
         self.max_iter = max_iter
         self.tol = tol
         self.use_residual = use_residual
+        self.weight_tol = weight_tol
 
     def staged_fit(self, X: ArrayLike, y: ArrayLike) -> Iterator[Self]:
         """Fit the classifier one step at a time.
@@ -281,6 +287,7 @@ class LCRC(WCRC):
         check_positive("theta2", self.theta2, or_zero=True)
         check_positive("theta1", self.theta1)
         check_positive("tol", self.tol, or_zero=True)
+        check_positive("weight_tol", self.weight_tol, or_zero=True)
         check_count("max_iter", self.max_iter, minimum=0)
         check_flag("use_residual", self.use_residual)
         super()._check_parameters(n_features)
@@ -290,22 +297,26 @@ class LCRC(WCRC):
         self._set_history(history)
         return weights, self._build_rule(form, weights)
 
-    def _iter_stages(self, form: Form) -> Iterator[tuple[Array, list[StepMetrics]]]:
-        history: list[StepMetrics] = []
+    def _iter_stages(self, form: Form) -> Iterator[tuple[Array, list[tuple[float, ...]]]]:
+        history: list[tuple[float, ...]] = []
         yield np.zeros(form.layout.row_count), history
-        for weights, metrics in iter_lcrc_steps(
-            self._create_statistics_function(form),
-            form.layout.row_count,
-            theta1=self.theta1,
-            theta2=self.theta2,
-            max_iter=self.max_iter,
-            tol=self.tol,
-            use_residual=self.use_residual,
-        ):
+        for weights, metrics in self._iter_steps(form):
             history.append(metrics)
             yield weights, history
 
-    def _set_history(self, history: list[StepMetrics]) -> None:
-        columns = np.reshape(history, (-1, len(StepMetrics._fields))).T.copy()
-        self.history_ = dict(zip(StepMetrics._fields, columns, strict=True))
+    def _iter_steps(self, form: Form) -> Iterator[Stage]:
+        rule = StepRule(self.theta1, self.theta2, self.max_iter, self.tol, self.use_residual)
+        # An approximate max f can end the iteration one step early or late, which changes γ by about tol.
+        is_approximate = self.theta1 == 1 and 4 * self.tol < self.weight_tol and form.has_costly_steps
+        tolerance, row_count = self.weight_tol if is_approximate else 0.0, form.layout.row_count
+        compute_statistics = create_statistics_function(
+            form, self._compute_class_penalties(form), self.kappa, self.theta2, tolerance
+        )
+        if not is_approximate:
+            return iter_exact_steps(compute_statistics, row_count, rule)
+        return Extrapolator(compute_statistics, rule, self.kappa, tolerance).iter_steps(row_count)
+
+    def _set_history(self, history: list[tuple[float, ...]]) -> None:
+        columns = np.reshape(history, (-1, len(HISTORY_KEYS))).T.copy()
+        self.history_ = dict(zip(HISTORY_KEYS, columns, strict=True))
         self.n_iter_ = len(history)

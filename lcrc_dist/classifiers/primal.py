@@ -21,6 +21,8 @@ from lcrc_dist.utils.typing import Array, Indices
 
 # This many zero rows cost about as much as the NumPy calls for one more batch.
 MAX_PADDING = 64
+# With fewer features and more rows, the elementwise operations of an extrapolated step cost as much.
+_MIN_COSTLY_ORDER, _MAX_OVERHEAD_ROWS = 4, 4000
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,19 @@ class PrimalForm:
     eigenvalues: Array
     gram_mean: float
 
-    def create_step(self) -> PrimalStep:
-        return PrimalStep(self.blocks, self.eigenvalues)
+    @property
+    def has_costly_steps(self) -> bool:
+        """Whether evaluating a step takes clearly longer than extrapolating it."""
+        return len(self.eigenvalues) >= _MIN_COSTLY_ORDER or self.layout.row_count <= _MAX_OVERHEAD_ROWS
+
+    def fits_single_precision(self, min_penalty: float) -> bool:
+        """Return whether the squares in a step stay within the range of float32."""
+        return bool(1e-3 < self.eigenvalues[-1] < min(1e9, 1e14 * min_penalty))
+
+    def create_step(self, is_single: bool) -> PrimalStep:
+        """Return a function that computes the coding statistics for given penalties."""
+        blocks = [block.to_single_precision() for block in self.blocks] if is_single else self.blocks
+        return PrimalStep(blocks, self.eigenvalues)
 
     def build_rule(self, penalties: Array) -> PrimalRule:
         inverse_penalties = 1 / penalties

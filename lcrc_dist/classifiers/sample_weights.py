@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import ddot, dscal, idamax
 
 from lcrc_dist.utils.typing import Array
 
@@ -17,47 +19,74 @@ class CodingStatistics(NamedTuple):
     residuals: Array
 
 
-class StepMetrics(NamedTuple):
-    """‖l‖, ‖neg‖ and max f, before a step is applied. The field names are the keys of `LCRC.history_`."""
-
-    residual_norm: float
-    negative_norm: float
-    step_size: float
+HISTORY_KEYS = ("residual_norm", "negative_norm", "step_size")
 
 
-# Maps the weights γ to the statistics at those weights.
-type StatisticsFunction = Callable[[Array], CodingStatistics]
+class Stage(NamedTuple):
+    """γ after a step, and ‖l‖, ‖neg‖ and max f before it."""
+
+    weights: Array
+    metrics: tuple[float, float, float]
+
+
+# Maps the weights γ to the statistics at those weights. None is γ = 0, for which there is a shortcut.
+type StatisticsFunction = Callable[[Array | None], CodingStatistics]
 
 
 def compute_wcrc_weights(compute_statistics: StatisticsFunction, row_count: int) -> Array:
     """Return γ = pos / (pos + neg), both taken at γ = 0. It is 0 for a sample that is in no code."""
-    positive, negative, _ = compute_statistics(np.zeros(row_count))
+    positive, negative, _ = compute_statistics(None)
     total = positive + np.maximum(negative, 0)
     return np.divide(positive, total, out=np.zeros(row_count), where=total > 0)
 
 
-def iter_lcrc_steps(
-    compute_statistics: StatisticsFunction,
-    row_count: int,
-    *,
-    theta1: float,
-    theta2: float,
-    max_iter: int,
-    tol: float,
-    use_residual: bool,
-) -> Iterator[tuple[Array, StepMetrics]]:
-    """From γ = 0, step n takes f = exp(−(n/20)² − 2γ)(l + θ̃₂ neg²) and γ ← θ₁(γ + f), until max f < tol."""
-    weights = np.zeros(row_count)
-    for step in range(1, max_iter + 1):
-        _, negative, residuals = compute_statistics(weights)
-        update = negative * negative
-        update *= theta2
-        if use_residual:
+def compute_damping(step: int) -> float:
+    return math.exp(-((step / 20) ** 2))
+
+
+@dataclass(frozen=True, slots=True)
+class StepRule:
+    """Step n takes f = exp(−(n/20)² − 2γ)(l + θ̃₂ neg²) and γ ← θ₁(γ + f), until max f < tol."""
+
+    theta1: float
+    theta2: float
+    max_iter: int
+    tol: float
+    use_residual: bool
+
+    def compute_update(self, step: int, weights: Array, negative: Array, residuals: Array) -> Array:
+        # At small M the cost is per call, and BLAS wrappers take half as long as NumPy's operators.
+        update = dscal(self.theta2, negative * negative)
+        if self.use_residual:
             update += residuals
-        update *= np.exp(-2 * weights - (step / 20) ** 2)
-        step_size = float(update[update.argmax()])  # three times as fast as max()
-        if step_size < tol:
+        exponents = dscal(-2.0, weights + (step / 20) ** 2 / 2)
+        update *= np.exp(exponents, exponents)
+        return update
+
+    def take_step(self, step: int, weights: Array, negative: Array, residuals: Array) -> Stage | None:
+        """Return the stage after `step`, or None if the iteration has ended."""
+        if step > self.max_iter:
+            return None
+        update = self.compute_update(step, weights, negative, residuals)
+        step_size = update.item(idamax(update))
+        if step_size < self.tol:
+            return None
+        update += weights
+        if self.theta1 != 1:
+            update *= self.theta1
+        return Stage(
+            update, (math.sqrt(ddot(residuals, residuals)), math.sqrt(ddot(negative, negative)), step_size)
+        )
+
+
+def iter_exact_steps(
+    compute_statistics: StatisticsFunction, row_count: int, rule: StepRule
+) -> Iterator[Stage]:
+    """Yield the stage after each step from γ = 0."""
+    weights = np.zeros(row_count)
+    for step in range(1, rule.max_iter + 1):
+        _, negative, residuals = compute_statistics(weights if step > 1 else None)
+        if not (stage := rule.take_step(step, weights, negative, residuals)):
             return
-        weights = theta1 * (weights + update)
-        residual_norm, negative_norm = math.sqrt(residuals.dot(residuals)), math.sqrt(negative.dot(negative))
-        yield weights, StepMetrics(residual_norm, negative_norm, step_size)
+        yield stage
+        weights = stage.weights

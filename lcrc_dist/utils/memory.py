@@ -13,7 +13,7 @@ MAX_NUMBERS = 500_000_000  # the limit on the size of a data set: 4 GB as float6
 _MIN_CHECKED_BYTES = 2**28
 # glibc does not adapt its thresholds to blocks above 32 MiB.
 _MAX_RESERVED_BYTES = 30 * 2**20
-_DOUBLES_PER_CACHE_LINE = 8
+_CACHE_LINE_BYTES = 64
 
 
 def check_available_memory(action: str, required_bytes: int, hint: str) -> None:
@@ -51,9 +51,10 @@ def reserve_heap(byte_count: int) -> None:
     np.empty(min(byte_count // 2, _MAX_RESERVED_BYTES), dtype=np.uint8)
 
 
-def allocate_aligned(row_count: int, min_length: int) -> np.ndarray:
-    """Allocate rows of at least `min_length` doubles, aligned to cache lines for faster matrix products."""
-    length = min_length + -min_length % _DOUBLES_PER_CACHE_LINE
-    buffer = np.empty(row_count * length + _DOUBLES_PER_CACHE_LINE - 1)
-    start = -buffer.ctypes.data // buffer.itemsize % _DOUBLES_PER_CACHE_LINE
+def allocate_aligned(row_count: int, min_length: int, dtype: np.dtype) -> np.ndarray:
+    """Allocate rows of at least `min_length` elements, aligned to cache lines for faster matrix products."""
+    line_length = _CACHE_LINE_BYTES // dtype.itemsize
+    length = min_length + -min_length % line_length
+    buffer = np.empty(row_count * length + line_length - 1, dtype)
+    start = -buffer.ctypes.data // buffer.itemsize % line_length
     return buffer[start : start + row_count * length].reshape(row_count, length)

@@ -1,4 +1,4 @@
-"""The primal and dual forms against the dense definition."""
+"""The primal and dual forms, evaluated at every step, against the dense definition."""
 
 import numpy as np
 import pytest
@@ -30,6 +30,10 @@ def draw_problem(draw):
     if draw(st.booleans()):
         X[-1] = 0
     return X, y, queries
+
+
+def create_exact(estimator_class, *args, **params):
+    return estimator_class(*args, **params | ({"weight_tol": 0} if estimator_class is LCRC else {}))
 
 
 def assert_weights(model, expected):
@@ -72,7 +76,7 @@ def test_wcrc_matches_the_definition(problem, lam):
 @given(draw_problem(), lams, st.sampled_from([0.1, 1, 30]), st.booleans())
 def test_lcrc_matches_the_definition(problem, lam, theta2, use_residual):
     X, y, queries = problem
-    model = LCRC(lam, theta2, use_residual=use_residual).fit(X, y)
+    model = LCRC(lam, theta2, use_residual=use_residual, weight_tol=0).fit(X, y)
     gamma, _ = definition.compute_lcrc_weights(normalize_rows(X), y, lam, theta2, use_residual=use_residual)
     assert_weights(model, gamma)
     assert_decisions(
@@ -93,7 +97,7 @@ def test_class_weights_match_the_definition(problem, lam, estimator_class, class
         gamma = definition.compute_wcrc_weights(rows, y, lam, factors=factors)
     else:
         gamma, _ = definition.compute_lcrc_weights(rows, y, lam, factors=factors)
-    model = estimator_class(lam, class_weight=class_weight).fit_shared(X, y, CountingCache())
+    model = create_exact(estimator_class, lam, class_weight=class_weight).fit_shared(X, y, CountingCache())
     assert_weights(model, gamma)
     scores = definition.compute_scores(rows, y, gamma, lam, normalize_rows(queries), factors=factors)
     assert_decisions(model, queries, scores)
@@ -110,7 +114,7 @@ def test_class_weights_match_the_definition(problem, lam, estimator_class, class
 )
 def test_lcrc_on_larger_shapes(class_sizes, n_features, lam):
     X, y, queries = make_clusters(class_sizes, n_features)
-    model = LCRC(lam, max_iter=3).fit(X, y)
+    model = LCRC(lam, max_iter=3, weight_tol=0).fit(X, y)
     gamma, _ = definition.compute_lcrc_weights(normalize_rows(X), y, lam, max_iter=3)
     assert_weights(model, gamma)
     assert_decisions(
@@ -135,7 +139,9 @@ def test_every_lcrc_parameter_and_the_history(n_features):
 def test_centered_data_keeps_its_penalty():
     half, y, _ = make_clusters([6, 6], 5)
     X, y = np.vstack([half, -half]), np.tile(y, 2)
-    assert_weights(LCRC(0.1).fit(X, y), definition.compute_lcrc_weights(normalize_rows(X), y, 0.1)[0])
+    assert_weights(
+        LCRC(0.1, weight_tol=0).fit(X, y), definition.compute_lcrc_weights(normalize_rows(X), y, 0.1)[0]
+    )
 
 
 @pytest.mark.parametrize("lam", [1e-5, 0.1])
@@ -156,7 +162,7 @@ def test_a_kernel_model_is_the_linear_one_on_a_feature_map(estimator_class, kern
             if estimator_class is WCRC
             else definition.compute_lcrc_weights(mapped, y, lam)[0]
         )
-    model = estimator_class(lam, kernel=kernel, tau=0.7).fit_shared(X, y, CountingCache())
+    model = create_exact(estimator_class, lam, kernel=kernel, tau=0.7).fit_shared(X, y, CountingCache())
     assert_weights(model, gamma)
     assert_decisions(model, queries, definition.compute_scores(mapped, y, gamma, lam, mapped_queries))
 
@@ -193,7 +199,9 @@ def test_kernel_procrc_is_the_linear_one_on_a_feature_map(landmarks):
 def test_nystroem_is_exact_when_the_landmarks_span_the_samples():
     distinct, labels, queries = make_clusters([3, 3, 4], 6)
     X, y = np.tile(distinct, (8, 1)), np.tile(labels, 8)
-    exact, mapped = (LCRC(0.01, kernel="gaussian", landmarks=count).fit(X, y) for count in (None, 73))
+    exact, mapped = (
+        LCRC(0.01, kernel="gaussian", landmarks=count, weight_tol=0).fit(X, y) for count in (None, 73)
+    )
     assert_weights(mapped, exact.weights_)
     assert_allclose(mapped.decision_function(queries), exact.decision_function(queries), atol=1e-8)
 
@@ -215,7 +223,7 @@ def test_nystroem_approaches_the_kernel_and_depends_on_its_seed():
 def test_feature_weights_act_as_omega(n_features):
     X, y, queries = make_clusters([4, 6, 9], n_features)
     omega = np.linspace(0.2, 5, n_features)
-    model = LCRC(0.05, feature_weights=omega).fit(X, y)
+    model = LCRC(0.05, feature_weights=omega, weight_tol=0).fit(X, y)
     rows, weighted_queries = normalize_rows(X) / np.sqrt(omega), normalize_rows(queries) / np.sqrt(omega)
     gamma, _ = definition.compute_lcrc_weights(rows, y, 0.05)
     assert_weights(model, gamma)
@@ -224,15 +232,18 @@ def test_feature_weights_act_as_omega(n_features):
 
 def test_dense_trainer_matches_lcrc():
     X, y, queries = make_clusters([3, 4, 8], 6)
-    gamma, model = dense_trainer.fit(X, y, 0.01, 2.0), LCRC(0.01, 2.0).fit(X, y)
+    gamma, model = dense_trainer.fit(X, y, 0.01, 2.0), LCRC(0.01, 2.0, weight_tol=0).fit(X, y)
     assert_weights(model, gamma)
     assert_array_equal(dense_trainer.predict(X, y, gamma, 0.01, queries), model.predict(queries))
 
 
 @pytest.mark.parametrize("order", [1, 64, 65, 201])
-def test_invert_lower_matches_numpy(order):
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-10), (np.float32, 1e-4)])
+def test_invert_lower_matches_numpy(order, dtype, tolerance):
     rng = np.random.default_rng(0)
     half, diagonal = rng.normal(size=(order, order // 2)), rng.uniform(0.1, 1, order)
     matrix = np.asfortranarray(half @ half.T)
     expected = np.tril(np.linalg.inv(matrix + np.diag(diagonal)))
-    assert_allclose(invert_lower(matrix, diagonal), expected, atol=1e-10)
+    actual = invert_lower(matrix.astype(dtype), diagonal)
+    assert actual.dtype == dtype
+    assert_allclose(actual, expected, atol=tolerance)

@@ -34,8 +34,8 @@ def test_labels_and_row_order_do_not_matter(label_values, kernel):
     X, y, queries = make_clusters([3, 9, 5], 6)
     order = np.random.default_rng(1).permutation(len(y))
     original, renamed = (
-        LCRC(kernel=kernel).fit(X, y),
-        LCRC(kernel=kernel).fit(X[order], label_values[y[order]]),
+        LCRC(kernel=kernel, weight_tol=0).fit(X, y),
+        LCRC(kernel=kernel, weight_tol=0).fit(X[order], label_values[y[order]]),
     )
     assert_allclose(renamed.weights_, original.weights_[order], rtol=1e-8)
     assert_array_equal(renamed.predict(queries), label_values[original.predict(queries)])

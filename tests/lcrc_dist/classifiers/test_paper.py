@@ -64,4 +64,5 @@ def test_lcrc_on_the_reconstructed_projections_is_within_tolerance(ar, features,
 
 def test_mean_weight_matches_the_reference_value(ar):
     train, _ = ar("eigenfaces", 54)
-    assert LCRC(0.002).fit(*train).weights_.mean() == pytest.approx(0.716676, abs=1e-6)
+    assert LCRC(0.002, weight_tol=0).fit(*train).weights_.mean() == pytest.approx(0.716676, abs=1e-6)
+    assert LCRC(0.002).fit(*train).weights_.mean() == pytest.approx(0.716676, abs=1e-5)

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from lcrc_dist.utils.memory import allocate_aligned
@@ -18,7 +19,8 @@ print(peak - retained)
 
 
 @pytest.mark.parametrize("min_length", [1, 8, 13, 5000])
-def test_each_row_starts_on_a_cache_line(min_length):
-    rows = allocate_aligned(3, min_length)
-    assert min_length <= rows.shape[1] < min_length + 8
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_each_row_starts_on_a_cache_line(min_length, dtype):
+    rows = allocate_aligned(3, min_length, np.dtype(dtype))
+    assert min_length <= rows.shape[1] < min_length + 64 // rows.itemsize
     assert [row.ctypes.data % 64 for row in rows] == [0, 0, 0]
