@@ -4,8 +4,10 @@ import logging
 from collections import Counter
 from collections.abc import Iterable
 
+from sweeps.config.schema import SAMPLERS
 from sweeps.execution.plan import Plan
 from sweeps.execution.search_load import compute_max_sampler_actors, format_sampler_hint
+from sweeps.search.samplers import get_rustuna_start
 from tracking.mlflow_export.exporter import ExportResult
 from tracking.output.formatting import escape_control_characters, format_count
 from tracking.storage.reader import SweepStorage
@@ -68,7 +70,9 @@ def _estimate_sampler_limit(plan: Plan, worker_count: int) -> float:
     proposals_per_job = (
         1 / plan.estimate_jobs_per_trial(plan.tasks[0]) / max(1, min(actor_count, study_count))
     )
-    return worker_count * search.sampler_spec.proposal_seconds * proposals_per_job
+    has_switch = all(2 * get_rustuna_start(study.space, search) < study.trial_count for study in plan.studies)
+    spec = SAMPLERS["rustuna"] if has_switch else search.sampler_spec  # for most trials
+    return worker_count * spec.proposal_seconds * proposals_per_job
 
 
 def log_run_end(storage: SweepStorage) -> None:

@@ -27,6 +27,7 @@ from lcrc_dist.tasks.user_modules import UserModules, import_user_modules
 from lcrc_dist.utils.batch_mapper import BatchMapper
 from lcrc_dist.utils.cache import LRUCache
 from lcrc_dist.utils.thread_warnings import ignore_warnings
+from lcrc_dist.utils.threads import limit_blas_threads
 from sweeps.config.datasets import DatasetConfig, list_datasets
 from sweeps.config.schema import SearchConfig, SweepConfig, to_json_value
 from sweeps.config.steps import find_import_paths
@@ -203,7 +204,11 @@ def make_plan(
         fingerprints = user_modules.merge_fingerprints(paths)
         try:
             for params in _iterate_bounds(study):
-                with ignore_warnings():  # the trials raise them again
+                # The trials raise the warnings again. Small fits must not wait for a core that Ray starts on.
+                with (
+                    ignore_warnings(),
+                    limit_blas_threads(task.sample_counts.fit if task.sample_counts else 0),
+                ):
                     job_bytes = max(job_bytes, task.check(params, task_cache))
                 fingerprints |= task.get_fingerprints(params)
             feasible.append(replace(study, code_fingerprints=fingerprints))

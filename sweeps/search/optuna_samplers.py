@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import optuna
@@ -22,7 +22,7 @@ from sweeps.search.optuna_studies import (
     silence_optuna,
     to_optuna_distribution,
 )
-from sweeps.search.samplers import Params
+from sweeps.search.samplers import Params, get_rustuna_start
 
 _NSGA2_GENERATIONS_PER_BLOCK = 10
 _NSGA2_POPULATION_SIZE = 20
@@ -99,7 +99,22 @@ class OptunaSampler(AskTellSampler):
 
 
 class TpeSampler(OptunaSampler):
+    """A long search over real numbers continues with Rustuna, whose proposals cost a tenth as much."""
+
     _blocks = BlockSettings(size=64, best_count=25, latest_count=225, startup_count=8)
+
+    def ask(self, number: int) -> Params | None:
+        if number >= get_rustuna_start(self._history.space, self._config):
+            return self._rustuna_sampler.ask(number)
+        return super().ask(number)
+
+    @cached_property
+    def _rustuna_sampler(self) -> AskTellSampler:
+        from sweeps.search.rustuna_sampler import RustunaSampler
+
+        sampler = RustunaSampler(self._history, self._config)
+        sampler.enqueue(list(self._enqueued.values()))
+        return sampler
 
     def _create_sampler(self, seed: int) -> optuna.samplers.BaseSampler:
         options: dict[str, Any] = {"n_startup_trials": 0} | self._config.sampler_options

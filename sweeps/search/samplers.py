@@ -1,6 +1,7 @@
 """The base class of samplers, and those whose points do not depend on results."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lcrc_dist.search_space import (
+    FloatRange,
     SearchSpace,
     drop_inactive,
     get_finite_axes,
@@ -23,6 +25,18 @@ from sweeps.search.history import ConstraintEvaluator, TrialHistory
 type Params = dict[str, Any]
 
 _MAX_RANDOM_POINTS = 50  # before a finite space is enumerated
+_MIN_RUSTUNA_HISTORY = 100  # ended trials
+
+
+def get_rustuna_start(space: SearchSpace, config: SearchConfig) -> float:
+    """Return the number of the first trial that "tpe" leaves to Rustuna, or infinity."""
+    # Rustuna has other options, and repeats itself among few values because it ignores running trials.
+    is_continuous = all(
+        isinstance(each, FloatRange) and not (each.step or each.when or each.quantiles)
+        for each in space.values()
+    )
+    is_default = config.sampler == "tpe" and not config.sampler_options and len(config.objectives) <= 1
+    return _MIN_RUSTUNA_HISTORY + config.in_flight - 1 if is_continuous and is_default else math.inf
 
 
 class Sampler(ABC):

@@ -9,6 +9,7 @@ import pytest
 
 from lcrc_dist import search_space
 from sweeps import InputError
+from sweeps.search.rustuna_sampler import RustunaSampler
 from tests.support.sweep_helpers import (
     copy_with_truncated_journal,
     make_function_sweep,
@@ -57,6 +58,28 @@ def test_trials_depend_on_neither_job_order_nor_kills_nor_extension(tmp_path, sa
     assert (trials["model.degree"].notna() == (trials["model.mode"] == "poly")).all()
     assert trials["model.x"].between(0, 1).all() and trials["model.y"].between(1e-4, 1).all()
     assert set(trials["model.n"]) <= {1, 2, 3, 4, 5}
+
+
+def test_tpe_continues_a_long_continuous_search_with_rustuna(tmp_path):
+    search = {"trials": 170, "enqueue": [{"x": 0.25}]}
+    sweep = make_function_sweep(search=search, x=UNIT, y=MIXED_SPACE["y"]) | {"splits": {"count": 1}}
+    with patch.object(RustunaSampler, "ask", autospec=True, side_effect=RustunaSampler.ask) as ask:
+        result = run_inline(sweep, tmp_path / "ordered")
+        assert [call.args[1] for call in ask.call_args_list] == list(range(107, 170))
+        ask.reset_mock()
+        run_inline(sweep, tmp_path / "options", search__trials=110, search__sampler_options={"group": True})
+        run_inline(sweep, tmp_path / "integer", search__trials=110, model__n=MIXED_SPACE["n"])
+        assert not ask.called
+    assert result.trials["model.x"].tolist().count(0.25) == 1
+    expected, shuffled = (
+        read_deterministic_results(result.folder),
+        run_shuffled(sweep, tmp_path / "shuffled").folder,
+    )
+    assert read_deterministic_results(shuffled) == expected
+    for fraction in (0.62, 0.66, 0.9):
+        size = int(fraction * (shuffled / "journal.jsonl").stat().st_size)
+        killed = copy_with_truncated_journal(shuffled, tmp_path / str(size), size)
+        assert read_deterministic_results(run_inline(sweep, killed.parent).folder) == expected
 
 
 def test_a_finite_space_is_evaluated_exactly_once_and_ends_the_study(tmp_path, sampler):
