@@ -35,6 +35,7 @@ class TaskConfig:
     seed: int
     base_directory: Path  # paths in `data` are relative to it
     has_search_space: bool = True  # False if every parameter of every study is fixed
+    has_timing_objective: bool = False  # whether the search optimizes one of TIMING_METRICS
     positive_label: Any = None  # for binary metrics
     preprocess_kinds: frozenset[str] = frozenset()  # of all studies
     map_batches: BatchMapper = map  # runs work that precedes the search, on the cluster if there is one

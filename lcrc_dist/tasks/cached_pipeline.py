@@ -1,7 +1,7 @@
 """Fitting an estimator, with a pipeline's leading steps fitted once per split and setting.
 
-Any estimator may write to its input, so it gets copies. Only `fit_shared` and `predict_shared` get the
-cached arrays.
+Any estimator may write to its input, so it gets copies. Only `fit_shared`, `predict_shared` and the
+estimators that share distances get the cached arrays.
 """
 
 import copy
@@ -25,6 +25,8 @@ from sklearn.utils.multiclass import type_of_target
 from lcrc_dist.errors import InputError
 from lcrc_dist.features.tabular import Densifier
 from lcrc_dist.tasks.base import Params
+from lcrc_dist.tasks.distances.base import FitInput
+from lcrc_dist.tasks.distances.fitting import fit_precomputed
 from lcrc_dist.tasks.estimator_spec import Estimator
 from lcrc_dist.tasks.partition import SampleSet
 from lcrc_dist.utils.cache import Cache
@@ -74,16 +76,29 @@ class Stage:
 
         return self._call_converted(name, step, apply)
 
-    def fit_model(self, name: str | None, model: Estimator, arguments: Mapping[str, Any]) -> FittedPipeline:
-        """Fit the final step in place. `name` is None if `model` is the entire estimator."""
+    def fit_model(
+        self, name: str | None, model: Estimator, arguments: Mapping[str, Any], query_count: int = 0
+    ) -> FittedPipeline:
+        """Fit the final step. `name` is None if `model` is the entire estimator."""
 
         def fit(stage: Stage) -> FittedPipeline:
+            @functools.cache
+            def fit_plain() -> Estimator:
+                model.fit(*_copy_input(stage.X, stage.y, name is not None), **_copy_arguments(arguments))
+                return model
+
             shared = stage._get_shared_input(model, arguments)
+            data = FitInput(stage.X, stage.y, arguments, query_count, stage.cache)
             started = time.perf_counter()
             if shared:
                 model.fit_shared(*shared, stage.get_shared_cache(model))
+            elif precomputed := fit_precomputed(model, data):
+                seconds = time.perf_counter() - started + precomputed.cached_seconds
+                return FittedPipeline(
+                    stage, name, precomputed.estimator, False, seconds, precomputed.convert_queries, fit_plain
+                )
             else:
-                model.fit(*_copy_input(stage.X, stage.y, name is not None), **_copy_arguments(arguments))
+                fit_plain()
             return FittedPipeline(stage, name, model, bool(shared), time.perf_counter() - started)
 
         return self._call_converted(name, model, fit)
@@ -150,18 +165,26 @@ class FittedPipeline:
     model: Estimator
     is_shared: bool  # whether `fit_shared` fitted the model
     model_seconds: float
+    # Both are set if `model` is a copy of the user's that was fitted to shared distances.
+    convert_queries: Callable[[Any, Hashable], Any] | None = None
+    fit_plain: Callable[[], Estimator] | None = None
+
+    @property
+    def plain_model(self) -> Estimator:
+        """The user's own model, which is fitted on first use if `model` is a copy."""
+        return self.fit_plain() if self.fit_plain else self.model
 
     @property
     def steps(self) -> list[tuple[str | None, Estimator]]:
-        return [*((name, step) for name, step, _ in self.stage.steps), (self.name, self.model)]
+        return [*((name, step) for name, step, _ in self.stage.steps), (self.name, self.plain_model)]
 
     def copy_estimator(self) -> Estimator:
         """Return the fitted estimator, for code that may modify it."""
         if self.name is None:
-            return self.model
-        return Pipeline([*copy.deepcopy(self.steps[:-1]), (self.name, self.model)])
+            return self.plain_model
+        return Pipeline([*copy.deepcopy(self.steps[:-1]), self.steps[-1]])
 
-    def call_method(self, method: str, samples: SampleSet) -> Any:
+    def call_method(self, method: str, samples: SampleSet, *args: Any, **kwargs: Any) -> Any:
         """Return the result of a method of the model, such as "predict", for raw `samples`."""
         X, stage = self.stage.transform(samples.X, samples.key), self.stage
         # `predict_shared` requires the same queries in every call.
@@ -169,7 +192,10 @@ class FittedPipeline:
             queries = _convert_shared_input(X, self.model, stage.cache.with_namespace(samples.key))
             if queries is not None:
                 return self.model.predict_shared(queries, stage.get_shared_cache(self.model))
-        return getattr(self.model, method)(copy_samples(X))
+        distances = self.convert_queries(X, samples.key) if self.convert_queries and samples.key else None
+        if distances is not None:
+            return getattr(self.model, method)(distances, *args, **kwargs)
+        return getattr(self.plain_model, method)(copy_samples(X), *args, **kwargs)
 
 
 def fit_pipeline(
@@ -178,11 +204,16 @@ def fit_pipeline(
     train: SampleSet,
     cache: Cache,
     converts_input: bool = False,
+    query_count: int = 0,
 ) -> FittedPipeline:
-    """Fit `estimator`. `step_params` has its stored parameters, by the step that they belong to."""
+    """Fit `estimator`. `step_params` has its stored parameters, by the step that they belong to.
+
+    With a `query_count`, the number of rows that `call_method` will get, the model may share distances.
+    """
     stage = Stage(train.X, train.y, cache, converts_input)
     if not (converts_input or _is_divisible(estimator, train)):
-        return stage.fit_model(None, estimator, train.fit_params)
+        is_reused = bool(step_params) and not _has_callbacks(estimator, train)
+        return stage.fit_model(None, estimator, train.fit_params, query_count if is_reused else 0)
 
     *leading_steps, (model_name, model) = estimator.steps
     arguments: dict[str, dict[str, Any]] = defaultdict(dict)
@@ -197,7 +228,9 @@ def fit_pipeline(
             stage = stage.apply_step(
                 name, step, {**common_params, **step_params.get(name, {})}, arguments[name]
             )
-    return stage.fit_model(model_name, model, arguments[model_name])
+    # If only earlier steps have stored parameters, no other trial has the model's input.
+    is_reused = bool(step_params.get(model_name)) and not _has_callbacks(model, train)
+    return stage.fit_model(model_name, model, arguments[model_name], query_count if is_reused else 0)
 
 
 def get_weight_argument(model: Estimator) -> str | None:
@@ -224,7 +257,7 @@ def _is_divisible(estimator: Estimator, train: SampleSet) -> bool:
     """Return whether fitting the steps one by one is all that the estimator's own `fit` would do."""
     if type(estimator) is not Pipeline or not estimator.steps or estimator.verbose:
         return False
-    if train.has_callbacks or "_skl_callbacks" in vars(estimator):
+    if _has_callbacks(estimator, train):
         return False
     if get_config()["enable_metadata_routing"] and (train.fit_params or any(train.score_params.values())):
         return False
@@ -240,6 +273,10 @@ def _is_divisible(estimator: Estimator, train: SampleSet) -> bool:
         )
         and hasattr(model, "fit")
     )
+
+
+def _has_callbacks(estimator: Estimator, train: SampleSet) -> bool:
+    return train.has_callbacks or "_skl_callbacks" in getattr(estimator, "__dict__", ())
 
 
 def _has_shared_method(estimator: Estimator, method: str) -> bool:

@@ -9,14 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from lcrc_dist.errors import format_error
 from lcrc_dist.tasks.base import Params, RefitResult, SampleCounts, SplitResult, Task
 from lcrc_dist.tasks.cached_pipeline import FittedPipeline, fit_pipeline
+from lcrc_dist.tasks.distances.fitting import estimate_job_bytes
 from lcrc_dist.tasks.estimator_spec import Estimator, InstanceSpec
 from lcrc_dist.tasks.partition import SampleSet, capture_sklearn_config
-from lcrc_dist.tasks.scoring import Scorer, create_responses, score_estimator
+from lcrc_dist.tasks.scoring import Scorer, create_responses, needs_estimator, score_estimator
 from lcrc_dist.utils.cache import Cache
 from lcrc_dist.utils.sklearn_internals import index_metadata, split_samples
 
@@ -72,7 +74,10 @@ class EstimatorTask(Task):
         self._apply_sklearn_config = capture_sklearn_config()
 
     def check(self, params: Params, cache: Cache) -> int:
-        return 0
+        model = self.spec.build_estimator(params)
+        if isinstance(model, Pipeline) and model.steps:
+            model = model.steps[-1][1]
+        return estimate_job_bytes(model, len(self.splits[0][0]), self._count_queries(0), cache)
 
     def evaluate(self, params: Params, repeat: int, split_index: int, cache: Cache) -> SplitResult:
         with self._apply_sklearn_config():
@@ -83,7 +88,11 @@ class EstimatorTask(Task):
             )
             try:
                 with self._observe_fit(estimator, params, train, split_index):
-                    fitted = fit_pipeline(estimator, self.spec.group_params(params), train, cache)
+                    step_params, query_count = (
+                        self.spec.group_params(params),
+                        self._count_queries(split_index),
+                    )
+                    fitted = fit_pipeline(estimator, step_params, train, cache, query_count=query_count)
             except Exception as error:  # a user's estimator can raise any exception
                 if isinstance(self.error_score, str) or np.isnan(self.error_score):
                     raise
@@ -99,6 +108,11 @@ class EstimatorTask(Task):
 
     def refit(self, params: Params, repeat: int, cache: Cache) -> RefitResult:
         return RefitResult({})  # the caller refits, since it needs the fitted object
+
+    def _count_queries(self, split_index: int) -> int:
+        """Return the `query_count` of `fit_pipeline`."""
+        train, validation = self.splits[split_index]
+        return 0 if needs_estimator(self.scorers) else len(validation) + self.return_train_score * len(train)
 
     def _select_split(self, estimator: Estimator, split_index: int) -> tuple[SampleSet, SampleSet]:
         samples, (train, validation) = self.samples, self.splits[split_index]

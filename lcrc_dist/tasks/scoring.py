@@ -101,6 +101,11 @@ def reads_responses(scorer: Scorer) -> bool:
     return scorer is compute_rate or type(scorer) in (ResponseScorer, BinaryScorer)
 
 
+def needs_estimator(scorers: Mapping[str, Scorer]) -> bool:
+    """Return whether a scorer gets the estimator itself, and may inspect it or call it on other samples."""
+    return not all(reads_responses(each) or type(each) is PassthroughScorer for each in scorers.values())
+
+
 def accepts_sample_weight(scorer: Scorer) -> bool:
     if isinstance(scorer, ResponseScorer | PassthroughScorer):
         return bool(scorer._accept_sample_weight())
@@ -124,9 +129,8 @@ def score_estimator(
         y = [] if samples.y is None else [copy_samples(samples.y)]
         if reads_responses(scorer):
             return scorer(responses, None, *y, **arguments)
-        if type(scorer) is PassthroughScorer and fitted.name:  # as Pipeline.score does
-            X = copy_samples(fitted.stage.transform(samples.X, samples.key))
-            return fitted.model.score(X, *y or [None], **arguments)
+        if type(scorer) is PassthroughScorer and (fitted.name or fitted.convert_queries):
+            return fitted.call_method("score", samples, *y or [None], **arguments)  # as Pipeline.score does
         return scorer(fitted.copy_estimator(), copy_samples(samples.X), *y, **arguments)
 
     scores: dict[str, float] = {}

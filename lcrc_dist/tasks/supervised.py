@@ -19,10 +19,11 @@ from lcrc_dist.model_pipeline import ModelPipeline
 from lcrc_dist.tasks import metrics, step_checks
 from lcrc_dist.tasks.base import Params, RefitResult, SplitResult, TaskConfig, compute_fingerprint
 from lcrc_dist.tasks.cached_pipeline import FittedPipeline, fit_pipeline
+from lcrc_dist.tasks.distances.fitting import estimate_job_bytes
 from lcrc_dist.tasks.estimator_spec import Estimator, FileSpec
 from lcrc_dist.tasks.fit_arrays import collect_fit_arrays, get_sample_weights
 from lcrc_dist.tasks.partition import DatasetTask, SampleSet, capture_sklearn_config
-from lcrc_dist.tasks.scoring import Responses, accepts_sample_weight, score_estimator
+from lcrc_dist.tasks.scoring import Responses, accepts_sample_weight, needs_estimator, score_estimator
 from lcrc_dist.utils.cache import Cache
 from lcrc_dist.utils.tracebacks import format_traceback
 
@@ -48,6 +49,8 @@ class SupervisedTask(DatasetTask):
         positive_label = metrics.resolve_positive_label(config.positive_label, self.data.y, target_type)
         self.scorers = {name: metrics.load_scorer(name, positive_label) for name in names}
         self.metric, self.seed = names[0], config.seed
+        # A search for the fastest setting must time the estimator that the user gets.
+        self._shares_distances = not (config.has_timing_objective or needs_estimator(self.scorers))
         self._apply_sklearn_config = capture_sklearn_config()
         for name, scorer in self.scorers.items() if self.data.sample_weight is not None else ():
             if not accepts_sample_weight(scorer):
@@ -76,6 +79,8 @@ class SupervisedTask(DatasetTask):
             has_projection = not pipeline.named_steps.keys() <= {"preprocess", "model"}
             if not has_projection or 2 * feature_count < min(len(rows[0]), data.X.shape[1]):
                 break
+        train, validation = first.splits[0]
+        job_bytes += estimate_job_bytes(pipeline[-1], len(train), self._count_queries(validation), cache)
         return int(job_bytes + 3 * count_bytes(data.X) * len(first.train) / len(data.y))
 
     def evaluate(self, params: Params, repeat: int, split_index: int, cache: Cache) -> SplitResult:
@@ -86,7 +91,7 @@ class SupervisedTask(DatasetTask):
             return self._calibrate(params, rows, self._make_inner_folds(rows), cache)
 
         with self._apply_sklearn_config():
-            fitted = self._fit_pipeline(params, train, cache)
+            fitted = self._fit_pipeline(params, train, cache, self._count_queries(validation_rows))
             classes = cache.get_or_compute("classes", lambda: self._get_classes(rows))
             responses = _create_responses(fitted, validation, classes, calibrate)
             fitted.stage.transform(validation.X, validation.key)  # not part of predict_seconds
@@ -158,9 +163,22 @@ class SupervisedTask(DatasetTask):
             "split", lambda: (self._select(train), self._select(validation, "validation"))
         )
 
-    def _fit_pipeline(self, params: Params, train: SampleSet, cache: Cache) -> FittedPipeline:
+    def _fit_pipeline(
+        self, params: Params, train: SampleSet, cache: Cache, query_count: int = 0
+    ) -> FittedPipeline:
         pipeline = self.spec.build_estimator(params, self.restarts_seeds)
-        return fit_pipeline(pipeline, self.spec.group_params(params), train, cache, converts_input=True)
+        return fit_pipeline(
+            pipeline,
+            self.spec.group_params(params),
+            train,
+            cache,
+            converts_input=True,
+            query_count=query_count,
+        )
+
+    def _count_queries(self, validation_rows: np.ndarray) -> int:
+        """Return the `query_count` of `fit_pipeline`."""
+        return len(validation_rows) if self._shares_distances else 0
 
     def _probe_metrics(self, model: Estimator, rows: np.ndarray) -> set[str]:
         return metrics.probe_metrics(self.scorers, model, self.data.y[rows], self.data.target_type)

@@ -1,5 +1,6 @@
 """Caches for intermediate results that several fits on one split have in common."""
 
+import math
 import sys
 import time
 from abc import ABC, abstractmethod
@@ -22,9 +23,12 @@ class Cache(ABC):
     retains_values : bool
         Whether a later fit can reuse a value. If False, an estimator should skip work that only pays off
         across several fits.
+    budget_bytes : float
+        The configured size. It is the same on every node, so a choice of algorithm may depend on it.
     """
 
     retains_values = True
+    budget_bytes = 0.0
 
     @abstractmethod
     def get_or_compute[T](self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -50,7 +54,7 @@ NULL_CACHE = NullCache()
 class _NamespacedCache(Cache):
     def __init__(self, parent: Cache, namespace: tuple[Hashable, ...]) -> None:
         self._parent, self._namespace = parent, namespace
-        self.retains_values = parent.retains_values
+        self.retains_values, self.budget_bytes = parent.retains_values, parent.budget_bytes
 
     def get_or_compute[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         return self._parent.get_or_compute((*self._namespace, key), compute)
@@ -60,11 +64,14 @@ class _NamespacedCache(Cache):
 
 
 class LRUCache(Cache):
-    """Evicts the least recently used entries beyond `budget_bytes`, except those of the current job."""
+    """Evicts the least recently used entries beyond `budget_bytes`, except those of the current job.
 
-    def __init__(self, budget_bytes: float) -> None:
+    On a node with little memory, `max_bytes` makes it evict earlier.
+    """
+
+    def __init__(self, budget_bytes: float, max_bytes: float = math.inf) -> None:
         self.compute_seconds = 0.0  # spent on cache misses in the current job
-        self._budget_bytes = budget_bytes
+        self.budget_bytes, self._max_bytes = budget_bytes, min(budget_bytes, max_bytes)
         self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._pinned_keys: set[Hashable] = set()
         self.total_bytes = 0
@@ -86,7 +93,7 @@ class LRUCache(Cache):
         size = _ENTRY_OVERHEAD_BYTES + _count_bytes(value, {})
         self._entries[key] = value, size
         self.total_bytes += size
-        while self.total_bytes > self._budget_bytes and next(iter(self._entries)) not in self._pinned_keys:
+        while self.total_bytes > self._max_bytes and next(iter(self._entries)) not in self._pinned_keys:
             self.total_bytes -= self._entries.popitem(last=False)[1][1]
         return value
 

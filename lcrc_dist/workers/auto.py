@@ -1,23 +1,28 @@
 """An executor that runs jobs inline until their durations show that parallel workers repay their startup."""
 
+import time
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from lcrc_dist.tasks.base import Task
 from lcrc_dist.workers.inline import InlineExecutor
-from lcrc_dist.workers.protocol import Executor, Job, JobResult, WorkerLimits
+from lcrc_dist.workers.protocol import Executor, Job, JobResult, RemoteExecutor, WorkerLimits
 
 _REMOTE_JOB_OVERHEAD_SECONDS = 0.001
 
 
 class AutoExecutor:
-    """`create_remote` is called at most once. It takes `startup_seconds`, and has `core_count` workers."""
+    """Implements `Executor`. Jobs keep running inline while the workers start.
+
+    `create_remote` is called at most once. Its executor starts in about `startup_seconds`, and has
+    `core_count` workers.
+    """
 
     hosts = None  # on one machine, samplers would take their cores from the workers
 
     def __init__(
         self,
-        create_remote: Callable[[], Executor],
+        create_remote: Callable[[], RemoteExecutor],
         startup_seconds: float,
         core_count: int,
         expected_job_count: int,
@@ -25,9 +30,14 @@ class AutoExecutor:
         self._create_remote, self._startup_seconds = create_remote, startup_seconds
         self._core_count, self._expected_job_count = core_count, expected_job_count
         self._executor: Executor = InlineExecutor()
-        self._is_inline = True
+        self._remote: RemoteExecutor | None = None
+        self._is_remote_loaded, self._ready_time = False, 0.0
         self._queued_jobs: dict[Hashable, Job] = {}
         self._ended_count, self._warm_seconds, self._cache_seconds = 0, 0.0, 0.0
+
+    @property
+    def _is_inline(self) -> bool:
+        return self._executor is not self._remote
 
     @property
     def worker_count(self) -> int:
@@ -58,8 +68,11 @@ class AutoExecutor:
         self._executor.cancel(predicate)
 
     def collect(self) -> list[tuple[Job, JobResult]]:
-        if self._is_inline and self._estimate_saved_seconds() > self._startup_seconds:
-            self._switch_to_remote()
+        if self._remote is None and self._estimate_saved_seconds() > self._startup_seconds:
+            self._remote, self._ready_time = self._create_remote(), time.monotonic() + self._startup_seconds
+            self._remote.prestart_workers(type(self._load_arguments[0]).__module__)
+        if self._remote and self._is_inline:
+            self._advance_startup(self._remote)
         ended = self._executor.collect()
         for job, result in ended if self._is_inline else ():
             self._queued_jobs.pop(job.key, None)
@@ -69,7 +82,11 @@ class AutoExecutor:
         return ended
 
     def close(self) -> None:
-        self._executor.close()
+        try:
+            self._executor.close()
+        finally:
+            if self._remote and self._is_inline:
+                self._remote.close()
 
     def _estimate_saved_seconds(self) -> float:
         if not self._ended_count:
@@ -82,10 +99,26 @@ class AutoExecutor:
         parallel_seconds = serial_seconds / min(self._core_count, max_open_jobs)
         return serial_seconds - parallel_seconds - remaining_count * _REMOTE_JOB_OVERHEAD_SECONDS
 
-    def _switch_to_remote(self) -> None:
+    def _advance_startup(self, remote: RemoteExecutor) -> None:
+        """Load the task once `remote` is connected, and switch to it once a worker is ready."""
+        must_wait = self._would_delay_workers()
+        if not self._is_remote_loaded and (must_wait or remote.poll_connection()):
+            remote.load_task(*self._load_arguments)
+            self._is_remote_loaded = True
+        if self._is_remote_loaded:
+            remote.collect(timeout=0.0)
+            if must_wait or remote.worker_count:
+                self._switch_to_remote(remote)
+
+    def _would_delay_workers(self) -> bool:
+        """Return whether another inline job would cost the workers more time than the job itself takes."""
+        job_seconds = (self._warm_seconds + self._cache_seconds) / self._ended_count
+        remaining_seconds = max(self._ready_time - time.monotonic(), self._startup_seconds / 4)
+        return (job_seconds - remaining_seconds) * self._core_count > job_seconds
+
+    def _switch_to_remote(self, remote: RemoteExecutor) -> None:
         self._executor.close()
-        self._executor, self._is_inline = self._create_remote(), False
-        self._executor.load_task(*self._load_arguments)
+        self._executor = remote
         for job in self._queued_jobs.values():
             self._executor.submit(job)
         self._queued_jobs.clear()

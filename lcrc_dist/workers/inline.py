@@ -53,6 +53,8 @@ class InlineExecutor:
                 # A job that the deadline interrupted has not failed. The next run repeats it.
                 if result.error is None or time.monotonic() < self._deadline:
                     results.append((job, result))
+        for job, result in results:
+            self._scheduler.record_cache_seconds(job, result.cache_seconds)
         return results
 
     def close(self) -> None:

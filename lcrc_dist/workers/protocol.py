@@ -1,5 +1,6 @@
 """The messages between the driver and an executor."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -67,9 +68,10 @@ class JobResult:
 @dataclass(frozen=True)
 class WorkerLimits:
     thread_count: int
-    cache_bytes: float
+    cache_bytes: float  # as configured
     trial_timeout: float | None  # seconds per EvaluateJob
     deadline: float | None = None  # the driver's time.monotonic() by which `collect` must return
+    max_cache_bytes: float = math.inf  # what the memory of the nodes allows
 
     def get_timeout(self, job: Job) -> float | None:
         """Return the seconds after which `job` fails."""
@@ -136,3 +138,13 @@ class Executor(Protocol):
 
     def close(self) -> None:
         """Stop the workers. It may be called more than once."""
+
+
+class RemoteExecutor(Executor, Protocol):
+    """An executor whose startup can be observed without waiting for it."""
+
+    def poll_connection(self) -> bool:
+        """Return whether `load_task` would return without waiting for the startup."""
+
+    def collect(self, timeout: float = ...) -> list[tuple[Job, JobResult]]:
+        """Wait up to `timeout` seconds, update `worker_count`, and return the jobs that have ended."""

@@ -28,7 +28,7 @@ class JobRunner:
         self.clear_cache()
 
     def clear_cache(self) -> None:
-        self.cache = LRUCache(self._limits.cache_bytes)
+        self.cache = self._create_cache()
 
     def run(self, job: Job, max_seconds: float | None = None) -> JobResult:
         """Run `job`. It is interrupted at its timeout, or after `max_seconds` if that is earlier."""
@@ -52,10 +52,13 @@ class JobRunner:
         cache_seconds = self.cache.compute_seconds
         return JobResult(value, error, started, time.time(), self._node, warning, cache_seconds, traceback)
 
+    def _create_cache(self) -> LRUCache:
+        return LRUCache(self._limits.cache_bytes, self._limits.max_cache_bytes)
+
     def _call_task(self, job: Job) -> SplitResult | RefitResult:
         if isinstance(job, RefitJob):
             return self._task.refit(job.params, job.repeat, self.cache.with_namespace(job.repeat, None))
-        root = self.cache if job.uses_cache else LRUCache(self._limits.cache_bytes)
+        root = self.cache if job.uses_cache else self._create_cache()
         cache = root.with_namespace(job.repeat, job.split_index)
         return self._task.evaluate(job.params, job.repeat, job.split_index, cache)
 

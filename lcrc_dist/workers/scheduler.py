@@ -19,6 +19,7 @@ _MIN_BATCH_SECONDS = 0.12
 _MAX_CALLS_PER_SECOND = 300
 _MAX_BATCH_SIZE = 64
 _MAX_INTERLEAVED_SPLITS = 4
+_MIN_COSTLY_MISS_SECONDS = 0.2
 
 type _JobQueue = deque[tuple[int, Job]]  # of (sequence number, job)
 
@@ -47,6 +48,7 @@ class Scheduler:
         self._job_seconds: dict[str, float] = {}  # a moving average, by study id
         self._latest_job_seconds = math.inf
         self._cache_seconds: dict[int, float] = {}  # the time to fill the cache, by split index
+        self._has_repeated_misses = False  # costly ones, which suggest that splits evict each other
         self._unbatched_keys: set[Hashable] = set()
 
     def add_worker(self, worker: WorkerState) -> None:
@@ -108,8 +110,14 @@ class Scheduler:
             seconds = max(warm_seconds, 1e-5)
             self._latest_job_seconds = (self._job_seconds.get(job.study, seconds) + seconds) / 2
             self._job_seconds[job.study] = self._latest_job_seconds
+        self.record_cache_seconds(job, cache_seconds)
+
+    def record_cache_seconds(self, job: Job, cache_seconds: float) -> None:
+        """Update only the estimates of cache misses. Without `record_duration`, each batch has one job."""
+        if isinstance(job, EvaluateJob):
             previous_seconds = self._cache_seconds.get(job.split_index, 0.0)
             self._cache_seconds[job.split_index] = max(previous_seconds, cache_seconds)
+            self._has_repeated_misses |= min(previous_seconds, cache_seconds) > _MIN_COSTLY_MISS_SECONDS
 
     def estimate_seconds(self, job: Job) -> float:
         """Return the expected duration of `job`, or infinity if it is unknown or must not be batched."""
@@ -145,8 +153,9 @@ class Scheduler:
     def _select_assigned_queue(self, worker: WorkerState) -> _JobQueue | None:
         """Return the queue with the oldest job among the worker's assigned splits."""
         queues, splits, last_index = self._split_queues, worker.assigned_splits, worker.last_split_index
-        # Many splits may not fit in the cache together, so the current split's queue is emptied first.
-        if len(splits) > _MAX_INTERLEAVED_SPLITS and last_index in splits and queues[last_index]:
+        # If the splits may not fit in the cache together, the current split's queue is emptied first.
+        may_evict = len(splits) > _MAX_INTERLEAVED_SPLITS or self._has_repeated_misses
+        if may_evict and last_index in splits and queues[last_index]:
             return queues[last_index]
         return min((queues[index] for index in splits if queues[index]), key=_get_oldest_number, default=None)
 

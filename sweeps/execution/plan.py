@@ -175,6 +175,7 @@ def make_plan(
             config.seed,
             base_directory,
             has_search_space=any(study.space for study in studies),
+            has_timing_objective=not {*search.objectives, *search.metric[:1]}.isdisjoint(TIMING_METRICS),
             positive_label=search.positive_label,
             preprocess_kinds=frozenset(kind for step, kind in list_kinds(config) if step == "preprocess"),
             map_batches=map_batches,

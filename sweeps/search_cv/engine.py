@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from joblib import cpu_count
 from sklearn import get_config
@@ -20,10 +20,11 @@ from lcrc_dist.search_space import Choices, Distribution, to_value_key
 from lcrc_dist.tasks.estimator import JOB_INDEX_PARAM, EstimatorTask
 from lcrc_dist.tasks.fingerprints import fingerprint_object, name_object
 from lcrc_dist.tasks.user_modules import UserModules, describe_live_objects
+from lcrc_dist.utils.cache import LRUCache
 from lcrc_dist.utils.sklearn_internals import PassthroughScorer
 from lcrc_dist.values import OBJECT_TAG
 from lcrc_dist.workers.auto import AutoExecutor
-from lcrc_dist.workers.protocol import EvaluateJob, Executor, Job
+from lcrc_dist.workers.protocol import EvaluateJob, Executor, Job, RemoteExecutor
 from lcrc_dist.workers.ray_backend.executor import has_idle_local_ray
 from sweeps.config.datasets import DatasetConfig
 from sweeps.config.schema import SweepConfig
@@ -92,7 +93,12 @@ def run_estimator_sweep(
             for study, each in zip(studies, choices, strict=True)
         ]
     search = create_search_settings(config.search, [Objective(task.metric, maximize=True)], config.seed)
-    plan = Plan(config, search, [DatasetConfig("", {})], [task], studies)
+    check_cache = LRUCache(config.resources.cache_gb * 1e9)
+    job_bytes = max(
+        task.check({name: each.get_value_at(0) for name, each in space.items()}, check_cache)
+        for space in spaces
+    )
+    plan = Plan(config, search, [DatasetConfig("", {})], [task], studies, job_bytes=job_bytes)
 
     is_count_known = output_directory is None and not (search.create_pruner or search.early_stopping_trials)
     on_search_start(
@@ -154,9 +160,9 @@ class _IndexingExecutor:
 def _create_executor(
     plan: Plan, describe_code: Callable[[], UserModules], options: RunOptions, directory: Path
 ) -> Executor:
-    def create_ray_executor() -> Executor:
+    def create_ray_executor() -> RemoteExecutor:
         ray_options = replace(options, executor="ray", keep_alive=True)
-        return create_executor(ray_options, plan.config, describe_code(), directory)
+        return cast("RemoteExecutor", create_executor(ray_options, plan.config, describe_code(), directory))
 
     if options.executor == "inline":
         return create_executor(options, plan.config, UserModules(), directory)

@@ -29,7 +29,7 @@ _idle_gateways: list[GatewayProcess] = []  # local Rays that `keep_alive` left r
 
 
 class RayExecutor:
-    """Implements `Executor` on Ray.
+    """Implements `RemoteExecutor` on Ray.
 
     Parameters
     ----------
@@ -77,11 +77,15 @@ class RayExecutor:
 
     def connect(self) -> list[dict[str, float]]:
         """Wait until Ray is connected, and return the resources of each node."""
+        self.poll_connection(None)
+        return self._get_gateway().nodes or []
+
+    def poll_connection(self, timeout: float | None = 0.0) -> bool:
         gateway = self._get_gateway()
-        while gateway.nodes is None:
-            if isinstance(reply := gateway.receive_reply(None), messages.ConnectReply):
+        while gateway.nodes is None and (reply := gateway.receive_reply(timeout)):
+            if isinstance(reply, messages.ConnectReply):
                 gateway.nodes = reply.nodes
-        return gateway.nodes
+        return gateway.nodes is not None
 
     def prestart_workers(self, task_module: str) -> None:
         if self._is_local:
@@ -136,9 +140,9 @@ class RayExecutor:
             for key in keys:
                 del self._open_jobs[key]
 
-    def collect(self) -> list[tuple[Job, JobResult]]:
+    def collect(self, timeout: float = _POLL_SECONDS) -> list[tuple[Job, JobResult]]:
         self._send_jobs()
-        gateway, results, timeout = self._get_gateway(), [], _POLL_SECONDS
+        gateway, results = self._get_gateway(), []
         while reply := gateway.receive_reply(timeout):
             timeout = 0
             if isinstance(reply, messages.HostReply):

@@ -33,7 +33,7 @@ class ActorPool:
         self._group, self._request, self.scaler = group, request, Scaler(group, request)
         # Half of a node's memory is for its workers' caches, and half for their jobs.
         half_memory, memory_gb = self.scaler.compute_memory_per_worker() / 2, request.resources.memory_gb
-        self._limits = replace(request.limits, cache_bytes=min(request.limits.cache_bytes, half_memory))
+        self._limits = replace(request.limits, max_cache_bytes=half_memory)
         self._task = ray.put([np.frombuffer(buffer, np.uint8) for buffer in buffers])
         self.dispatcher = Dispatcher(group, request.split_count)
         self._leaks = LeakRecovery(self.dispatcher, max(WORKER_BYTES, (memory_gb or 0) * 1e9 or half_memory))

@@ -70,3 +70,12 @@ def test_a_job_that_continues_an_earlier_trial_runs_first():
     scheduler.enqueue_job(continuation := EvaluateJob("study", 0, 2, 1, {}))
     jobs = [job for _ in range(11) for job in scheduler.dequeue_batch(worker)]
     assert (jobs[0], jobs[-1]) == (continuation, other_study)
+
+
+def test_a_worker_stays_on_a_split_once_costly_cache_misses_repeat():
+    scheduler, (worker,) = create_scheduler(split_count=3, worker_count=1, trial_count=4)
+    split_indices = []
+    while jobs := scheduler.dequeue_batch(worker):
+        scheduler.record_cache_seconds(jobs[0], 1.0)
+        split_indices += [job.split_index for job in jobs]
+    assert split_indices == [0, 1, 2, 0, 0, 0, 1, 1, 1, 2, 2, 2]
