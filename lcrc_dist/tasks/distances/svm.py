@@ -4,14 +4,16 @@ libsvm rounds the kernel to float32, except for its diagonal. With the same diag
 almost always takes the same steps as in the plain fit.
 """
 
+import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.utils.extmath import row_norms
 from sklearn.utils.validation import validate_data
 
@@ -26,7 +28,7 @@ from lcrc_dist.tasks.distances.kernels import (
 from lcrc_dist.tasks.estimator_spec import Estimator
 from lcrc_dist.utils.thread_warnings import ignore_warnings
 
-_KERNEL_NAMES = ("rbf", "linear", "poly", "sigmoid")
+_KERNEL_NAMES = ("rbf", "linear", "poly")  # "sigmoid" is not convex, so rounding can select another optimum
 # Of gamma·‖x‖². The cancellation in ‖x‖² + ‖y‖² − 2xᵀy then changes a kernel value by about 1e-12 at most.
 _MAX_SCALED_NORM = 1e4
 # The cost of one kernel value, as (constant, per stored feature), in about nanoseconds.
@@ -34,6 +36,7 @@ _PLAIN_COST, _SHARED_COST = (25.0, 0.15), (11.0, 0.015)
 _SPARSE_COST_FACTOR = 20  # per stored feature, on either path
 _MIN_PLAIN_COST = 2e7  # of the whole matrix; below it, the probes cost as much as sharing saves
 _MIN_FEATURES = 16  # with fewer, the plain path is about as fast even if it computes every value
+_TIE_TOLERANCE = 1e-9
 _PROBE_STRIDE = 8  # the larger probe fits every 8th sample
 
 
@@ -68,7 +71,13 @@ def fit_svm(model: Estimator, data: FitInput) -> PrecomputedFit | None:
         return None
     compute_pairwise = PAIRWISE_FUNCTIONS["rbf"] if model.kernel == "rbf" else _compute_dot_products
     kernel = Kernel(model.kernel, float(gamma), model.coef0, model.degree, compute_pairwise, _compute_power)
-    return fit_kernel_model(model, data, kernel, samples.X, partial(_validate_queries, samples))
+    fit = fit_kernel_model(model, data, kernel, samples.X, partial(_validate_queries, samples))
+
+    def convert_queries(queries: Any, key: Hashable) -> np.ndarray | None:
+        matrix = fit.convert_queries(queries, key)
+        return None if matrix is None or _has_tied_decision(fit.estimator, matrix) else matrix
+
+    return replace(fit, convert_queries=convert_queries) if is_classifier(model) else fit
 
 
 def _has_supported_settings(model: Estimator, data: FitInput) -> bool:
@@ -134,6 +143,23 @@ def _needs_many_kernel_values(
     fraction = estimate_fraction(_PROBE_STRIDE)
     # The fraction falls by about the same factor with each doubling of the samples.
     return fraction * min(1.0, fraction / first_fraction) ** math.log2(_PROBE_STRIDE) >= min_fraction
+
+
+def _has_tied_decision(classifier: Estimator, matrix: np.ndarray) -> bool:
+    """Return whether rounding decides between two classes for a row of the kernel `matrix`.
+
+    Without an intercept, the terms of support vectors at tied distances can cancel.
+    """
+    blocks = [slice(*bounds) for bounds in itertools.pairwise([0, *np.cumsum(classifier.n_support_)])]
+    pairs = itertools.combinations(range(len(blocks)), 2)
+    for (first, second), intercept in zip(pairs, classifier.intercept_, strict=True):
+        if abs(intercept) < _TIE_TOLERANCE:
+            coefficients = classifier.dual_coef_
+            weights = np.r_[coefficients[second - 1, blocks[first]], coefficients[first, blocks[second]]]
+            terms = matrix[:, classifier.support_[np.r_[blocks[first], blocks[second]]]] * weights
+            if (abs(terms.sum(axis=1) + intercept) < _TIE_TOLERANCE * abs(terms).sum(axis=1)).any():
+                return True
+    return False
 
 
 def _compute_dot_products(queries: Any, X: Any) -> np.ndarray:

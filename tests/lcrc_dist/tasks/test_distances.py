@@ -104,7 +104,7 @@ def test_kernel_models_equal_the_plain_ones(model, container):
     gamma = 0.02 / (900 if container == "integer" else 1)
     is_ridge = isinstance(model, KernelRidge)
     settings = [{"kernel": "rbf", "gamma": each} for each in ([None] if is_ridge else ["scale", "auto"])]
-    settings += [{"kernel": name, "gamma": gamma} for name in ["rbf", "sigmoid", *["laplacian"] * is_ridge]]
+    settings += [{"kernel": name, "gamma": gamma} for name in ["rbf", *["sigmoid", "laplacian"] * is_ridge]]
     settings += [{"kernel": "poly", "gamma": gamma, "coef0": 0.5, "degree": each} for each in (1, 2, 3, 5)]
     settings += [{"kernel": "linear"}] * (container != "integer")
     for params in settings:
@@ -165,6 +165,16 @@ def test_a_large_offset_gives_the_plain_result(model):
     assert compare_with_plain(model, X + 1e5, y) != isinstance(model, SVC)
 
 
+@pytest.mark.usefixtures("small_splits")
+@pytest.mark.parametrize("class_count", [2, 3])
+def test_a_decision_that_cancels_comes_from_the_plain_model(class_count):
+    model = SVC(C=0.01, gamma=10.0)
+    X, y = make_samples(model)[0], np.arange(TRAIN_COUNT + QUERY_COUNT) % class_count
+    assert compare_with_plain(model, X, y)
+    X[0] = X[class_count - 1] = X[-1] + 0.1
+    assert not compare_with_plain(model, X, y, tolerance=0)
+
+
 class SubclassedSVC(SVC):
     pass
 
@@ -177,6 +187,7 @@ class SubclassedSVC(SVC):
         SubclassedSVC(),
         SVC(probability=True, random_state=0),
         SVC(max_iter=5),
+        SVC(kernel="sigmoid"),
         SVC(kernel=lambda first, second: first @ second.T),
         KernelRidge(kernel="cosine"),
         KNeighborsClassifier(algorithm="kd_tree"),
