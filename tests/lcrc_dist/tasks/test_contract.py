@@ -27,6 +27,14 @@ SWEEPS = {
         features={"kind": "eigenfaces", "dim": {"choices": [3, 5]}},
         model=[{"kind": "lcrc", "max_iter": 5}, {"kind": "crc"}, {"kind": f"{parts}:make_voting"}],
     ),
+    "classification.shared_distances": make_small_sweep(
+        data={
+            "x": np.random.default_rng(1).normal(size=(900, 500)),
+            "y": np.arange(900) % 2,
+            "test_fraction": 0.1,
+        },
+        model={"kind": "sklearn.svm:SVC", "C": {"low": 0.5, "high": 5.0}},
+    ),
     "regression": make_small_sweep(
         data={"x": X[:, 1:], "y": X[:, 0], "test_fraction": 0.25, "sample_weight": 1.0 + Y},
         features={"kind": "sklearn.kernel_approximation:RBFSampler", "gamma": {"choices": [0.01, 0.1]}},
@@ -46,7 +54,7 @@ def run_sweep(name, directory, executor="inline"):
     result = sweeps.run(
         SWEEPS[name], directory, overrides={"search.trials": 4}, executor=executor, quiet=True
     )
-    assert (result.status, result.storage.manifest.task) == ("finished", name)
+    assert (result.status, result.storage.manifest.task) == ("finished", name.partition(".")[0])
     return read_deterministic_results(result.folder)
 
 
