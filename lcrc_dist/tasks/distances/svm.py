@@ -67,10 +67,10 @@ def fit_svm(model: Estimator, data: FitInput) -> PrecomputedFit | None:
         gamma = 1.0 / feature_count
     if model.kernel == "rbf" and gamma * samples.max_squared_norm > _MAX_SCALED_NORM:
         return None
-    if not _needs_many_kernel_values(model, gamma, samples.X, data, shared_cost / plain_cost):
-        return None
     compute_pairwise = PAIRWISE_FUNCTIONS["rbf"] if model.kernel == "rbf" else _compute_dot_products
     kernel = Kernel(model.kernel, float(gamma), model.coef0, model.degree, compute_pairwise, _compute_power)
+    if not _needs_many_kernel_values(model, kernel, samples.X, data, shared_cost / plain_cost):
+        return None
     fit = fit_kernel_model(model, data, kernel, samples.X, partial(_validate_queries, samples))
 
     def convert_queries(queries: Any, key: Hashable) -> np.ndarray | None:
@@ -117,7 +117,7 @@ def _validate_queries(samples: _Samples, queries: Any) -> Any:
 
 
 def _needs_many_kernel_values(
-    model: Estimator, gamma: float, X: Any, data: FitInput, min_fraction: float
+    model: Estimator, kernel: Kernel, X: Any, data: FitInput, min_fraction: float
 ) -> bool:
     """Return whether the plain path computes `min_fraction` of the kernel matrix, judging by two subsets.
 
@@ -128,14 +128,17 @@ def _needs_many_kernel_values(
 
     def estimate_fraction(stride: int) -> float:
         rows = order[stride // 2 :: stride]
+        pairwise = data.cache.get_or_compute(
+            ("probe", stride, kernel.compute_pairwise), lambda: kernel.compute_pairwise(X[rows], X[rows])
+        )
         # The factor on C keeps the weight of the loss relative to the penalty.
-        probe = copy_with_params(model, gamma=gamma, C=stride * model.C, max_iter=2 * len(rows))
+        probe = copy_with_params(model, kernel="precomputed", C=stride * model.C, max_iter=2 * len(rows))
         arguments = {name: np.asarray(each)[rows] for name, each in data.arguments.items()}
         with ignore_warnings():
-            probe.fit(X[rows], y[rows], **arguments)
+            probe.fit(kernel.compute_matrix(pairwise), y[rows], **arguments)
         # Each coefficient stands for a row within one pair of classes.
         row_length = 2 * sample_count / (probe.dual_coef_.shape[0] + 1)
-        value_count = (probe.dual_coef_ != 0).sum() * row_length + len(probe.support_) * data.query_count
+        value_count = np.count_nonzero(probe.dual_coef_) * row_length + len(probe.support_) * data.query_count
         return value_count / (len(rows) * (sample_count + data.query_count))
 
     if (first_fraction := estimate_fraction(2 * _PROBE_STRIDE)) < min_fraction:

@@ -268,7 +268,7 @@ def test_distances_are_computed_once_per_split(monkeypatch):
         kernels.PAIRWISE_FUNCTIONS, "rbf", lambda *arrays: calls.append(0) or compute_distances(*arrays)
     )
     SweepSearchCV(SVC(), {"C": [1, 5], "gamma": [0.01, 0.1]}, executor="inline").fit(*make_samples(SVC()))
-    assert len(calls) == 2 * 5  # for the training and the validation samples
+    assert len(calls) == 4 * 5  # for two probes, the training samples and the validation samples
 
 
 def score_shifted_samples(estimator, X, y):
@@ -331,7 +331,7 @@ def test_fit_seconds_include_cached_distances(monkeypatch):
     clock, compute_distances = [0.0], kernels.PAIRWISE_FUNCTIONS["rbf"]
 
     def compute_in_one_second(*arrays):
-        clock[0] += 1
+        clock[0] += len(arrays[0]) == TRAIN_COUNT
         return compute_distances(*arrays)
 
     monkeypatch.setitem(kernels.PAIRWISE_FUNCTIONS, "rbf", compute_in_one_second)
