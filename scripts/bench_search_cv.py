@@ -63,7 +63,7 @@ def create_problem(name: str) -> tuple[Any, dict[str, list[Any]], np.ndarray, np
 
 
 def create_search(name: str, estimator: Any, grid: dict[str, list[Any]]) -> Any:
-    from sklearn.model_selection import GridSearchCV, ParameterGrid, RandomizedSearchCV
+    from sklearn.model_selection import GridSearchCV, ParameterGrid
 
     point_count = len(ParameterGrid(grid))
     if name == "SweepSearchCV":
@@ -74,8 +74,6 @@ def create_search(name: str, estimator: Any, grid: dict[str, list[Any]]) -> Any:
         estimator.set_params(memory="cache")
     if name.startswith("GridSearchCV"):
         return GridSearchCV(estimator, grid, n_jobs=WORKER_COUNT)
-    if name.startswith("RandomizedSearchCV"):
-        return RandomizedSearchCV(estimator, grid, n_iter=point_count, n_jobs=WORKER_COUNT, random_state=0)
     import optuna
     from optuna_integration import OptunaSearchCV
 
@@ -129,12 +127,12 @@ def compare_searches(problem: str, description: str, peers: list[str]) -> Benchm
     return BenchmarkResult("`SweepSearchCV`", description, fastest, seconds, peer_seconds[fastest], note=note)
 
 
-PEERS = ["GridSearchCV", "RandomizedSearchCV", "OptunaSearchCV"]
+PEERS = ["GridSearchCV", "OptunaSearchCV"]  # over a whole grid, RandomizedSearchCV is GridSearchCV
 
 
 @register_case
 def shared_steps() -> Iterator[BenchmarkResult]:
-    peers = [*PEERS, "GridSearchCV with memory", "RandomizedSearchCV with memory"]
+    peers = [*PEERS, "GridSearchCV with memory"]
     yield compare_searches("pipeline", "2,000×1,500, scaler, PCA and SVC, 40 settings × 5 folds", peers)
 
 

@@ -159,7 +159,7 @@ def run(
     out: str | Path = "lcrc-runs",
     *,
     overrides: Mapping[str, Any] | None = None,
-    executor: str = "ray",
+    executor: str = "auto",
     address: str | None = None,
     quiet: bool = False,
     verbose: bool = False,
@@ -177,8 +177,9 @@ def run(
         The output directory. It holds one directory per sweep, and the MLflow store.
     overrides : dict, default=None
         Values by dotted key, such as ``{"search.trials": 200}``, that replace those of `sweep`.
-    executor : {"ray", "inline"}, default="ray"
-        Whether trials run on Ray actors or in this process.
+    executor : {"auto", "ray", "inline"}, default="auto"
+        Whether trials run on Ray actors or in this process. "auto" is "ray", except that a short sweep of
+        built-in models starts in this process, and moves to Ray if that saves time.
     address : str, default=None
         The HOST:PORT of a Ray cluster, or "auto". None uses RAY_ADDRESS, the Ray that this process is
         connected to, or a new local Ray.
@@ -207,8 +208,9 @@ def run(
     Stopped
         On SIGINT or SIGTERM.
     """
+    from sweeps.execution.executors import RunOptions
     from sweeps.execution.messages import log_export_result
-    from sweeps.execution.runner import RunOptions, raise_on_failure, run_sweep
+    from sweeps.execution.runner import raise_on_failure, run_sweep
 
     options = RunOptions(
         executor=executor, address=address, restart=restart, retry_failed=retry_failed, verbose=verbose

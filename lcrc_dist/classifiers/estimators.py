@@ -9,12 +9,11 @@ from numpy.typing import ArrayLike
 
 from lcrc_dist.classifiers.base import CollaborativeClassifier, Form
 from lcrc_dist.classifiers.class_weights import ClassWeight
-from lcrc_dist.classifiers.extrapolation import Extrapolator
+from lcrc_dist.classifiers.extrapolation import MAX_KAPPA, Extrapolator
 from lcrc_dist.classifiers.precision import create_statistics_function
 from lcrc_dist.classifiers.prediction import DecisionRule
 from lcrc_dist.classifiers.primal import PrimalForm
 from lcrc_dist.classifiers.sample_weights import (
-    HISTORY_KEYS,
     Stage,
     StepRule,
     compute_wcrc_weights,
@@ -300,14 +299,15 @@ class LCRC(WCRC):
     def _iter_stages(self, form: Form) -> Iterator[tuple[Array, list[tuple[float, ...]]]]:
         history: list[tuple[float, ...]] = []
         yield np.zeros(form.layout.row_count), history
-        for weights, metrics in self._iter_steps(form):
-            history.append(metrics)
-            yield weights, history
+        for stage in self._iter_steps(form):
+            history.append(stage[1:])
+            yield stage.weights, history
 
     def _iter_steps(self, form: Form) -> Iterator[Stage]:
         rule = StepRule(self.theta1, self.theta2, self.max_iter, self.tol, self.use_residual)
         # An approximate max f can end the iteration one step early or late, which changes γ by about tol.
-        is_approximate = self.theta1 == 1 and 4 * self.tol < self.weight_tol and form.has_costly_steps
+        is_safe = 4 * self.tol < self.weight_tol and self.theta1 == 1 and self.kappa <= MAX_KAPPA
+        is_approximate = is_safe and form.has_costly_steps
         tolerance, row_count = self.weight_tol if is_approximate else 0.0, form.layout.row_count
         compute_statistics = create_statistics_function(
             form, self._compute_class_penalties(form), self.kappa, self.theta2, tolerance
@@ -317,6 +317,7 @@ class LCRC(WCRC):
         return Extrapolator(compute_statistics, rule, self.kappa, tolerance).iter_steps(row_count)
 
     def _set_history(self, history: list[tuple[float, ...]]) -> None:
-        columns = np.reshape(history, (-1, len(HISTORY_KEYS))).T.copy()
-        self.history_ = dict(zip(HISTORY_KEYS, columns, strict=True))
+        names = Stage._fields[1:]
+        columns = np.reshape(history, (-1, len(names))).T.copy()
+        self.history_ = dict(zip(names, columns, strict=True))
         self.n_iter_ = len(history)

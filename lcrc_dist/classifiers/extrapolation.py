@@ -24,15 +24,17 @@ from lcrc_dist.classifiers.sample_weights import (
 )
 from lcrc_dist.utils.typing import Array
 
+MAX_KAPPA = 100  # beyond it, a late step can be unstable, and magnify any earlier error
+
 _NODE_COUNT = 4
-_INITIAL_DISTANCE, _MAX_GROWTH, _MAX_RETRY_FRACTION, _SAFETY_FACTOR = 0.05, 2.0, 0.7, 0.8
+_INITIAL_DISTANCE, _MAX_GROWTH, _MAX_RETRY_FRACTION, _SAFETY_FACTOR = 0.05, 2.0, 0.7, 0.9
 # The limit on one correction, relative to the tolerance. About a tenth of it remains as error. Without l,
 # later steps can magnify that, because neg rises in some samples as it falls in others.
 _MAX_CORRECTION, _MAX_CORRECTION_WITHOUT_RESIDUAL = 1.0, 0.25
 # The error grows as the fifth power of an interval, so this fraction of one needs no check.
 _UNCHECKED_FRACTION = 0.5
 _MIN_KAPPA = 1e-3  # keeps t increasing where the penalties are constant
-_MIN_NODE_DISTANCE = 1e-12
+_MIN_NODE_DISTANCE, _MAX_SMOOTH_STEP = 1e-12, 1.0
 _MAX_SKIPPED_STEPS = 50  # bounds the memory of the stages that await their correction
 
 
@@ -88,11 +90,11 @@ class Extrapolator:
         self._max_distance, self._unchecked_distance = _INITIAL_DISTANCE, 0.0
 
     def iter_steps(self, row_count: int) -> Iterator[Stage]:
-        step, weights = 1, np.zeros(row_count)
-        interval = _Interval([], weights + self._offset, self._compute_statistics(None))
+        step, previous = 1, Stage(np.zeros(row_count), 0.0, 0.0, math.inf)
+        interval = _Interval([], previous.weights + self._offset, self._compute_statistics(None))
         while interval.statistics:
             _, negative, residuals = interval.statistics
-            if not (stage := self._rule.take_step(step, weights, negative, residuals)):
+            if not (stage := self._rule.take_step(step, previous.weights, negative, residuals)):
                 return
             yield stage
             if step == self._rule.max_iter:
@@ -102,9 +104,13 @@ class Extrapolator:
             )  # rounding can make a zero negative
             roots[row_count:] *= interval.scales
             self._nodes.append(_Node(interval.scales, roots))
+            # The path is not smooth across a jump, and growing steps magnify any error.
+            if stage.step_size > min(previous.step_size, _MAX_SMOOTH_STEP):
+                self._nodes.clear()
+                self._unchecked_distance = 0.0
             interval = self._advance(step + 1, stage.weights)
             yield from interval.stages
-            step, weights = step + 1 + len(interval.stages), [stage, *interval.stages][-1].weights
+            step, previous = step + 1 + len(interval.stages), [stage, *interval.stages][-1]
 
     def _advance(self, step: int, weights: Array) -> _Interval:
         if len(self._nodes) < _NODE_COUNT or not (cubic := _Cubic(self._nodes)).is_valid:
@@ -145,7 +151,7 @@ class Extrapolator:
             self._unchecked_distance = 0.0
             return None
         self._max_distance = progress * min(growth, _MAX_GROWTH)
-        self._unchecked_distance = _UNCHECKED_FRACTION * self._max_distance
+        self._unchecked_distance = _UNCHECKED_FRACTION * min(progress, self._max_distance) if stages else 0.0
         for stage, stage_error_sum in zip(stages, error_sums[1:], strict=True):
             daxpy(difference, stage.weights, len(weights), stage_error_sum)  # in place
         return _Interval(stages, scales, statistics)

@@ -24,8 +24,8 @@ def create_statistics_function(
     min_penalty, max_penalty = (
         (penalty,) * 2 if isinstance(penalty, float) else (penalty.min(), penalty.max())
     )
-    is_single = tolerance > 0 and form.fits_single_precision(min_penalty)
     class_ratio, limit = max_penalty / min_penalty, min(tolerance / _SINGLE_ERROR, _MAX_AMPLIFICATION)
+    is_single = theta2 < limit and form.fits_single_precision(min_penalty)
 
     def is_accurate(max_weight: float, max_update: float = 0.0) -> bool:
         # Scaled by its diagonal, S has a condition number of at most the ratio of the penalties.

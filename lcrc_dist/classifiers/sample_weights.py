@@ -19,14 +19,13 @@ class CodingStatistics(NamedTuple):
     residuals: Array
 
 
-HISTORY_KEYS = ("residual_norm", "negative_norm", "step_size")
-
-
 class Stage(NamedTuple):
-    """γ after a step, and ‖l‖, ‖neg‖ and max f before it."""
+    """γ after a step, and ‖l‖, ‖neg‖ and max f before it. `LCRC.history_` has these field names."""
 
     weights: Array
-    metrics: tuple[float, float, float]
+    residual_norm: float
+    negative_norm: float
+    step_size: float
 
 
 # Maps the weights γ to the statistics at those weights. None is γ = 0, for which there is a shortcut.
@@ -74,9 +73,11 @@ class StepRule:
         update += weights
         if self.theta1 != 1:
             update *= self.theta1
-        return Stage(
-            update, (math.sqrt(ddot(residuals, residuals)), math.sqrt(ddot(negative, negative)), step_size)
+        residual_norm, negative_norm = (
+            math.sqrt(ddot(residuals, residuals)),
+            math.sqrt(ddot(negative, negative)),
         )
+        return Stage(update, residual_norm, negative_norm, step_size)
 
 
 def iter_exact_steps(

@@ -3,7 +3,7 @@
 import functools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -124,7 +124,8 @@ class SupervisedTask(DatasetTask):
         target_key, prediction_key = ("target", "prediction") if classes is None else ("label", "predicted")
         try:
             for name, rows in self.protocol[repeat].tests.items():
-                test = self._select(rows)
+                key = "test", name  # studies with the same features share them
+                test = cache.get_or_compute(key, functools.partial(self._select, rows, key))
                 responses = _create_responses(fitted, test, classes, lambda: saved.layout_["calibration"])
                 predicted = np.asarray(np.ravel(responses.get_response("predict")).tolist())
                 result.tests[name] = score_estimator(fitted, self.scorers, test, responses)
@@ -134,7 +135,7 @@ class SupervisedTask(DatasetTask):
                     prediction_key: predicted,
                     "source": data.sources[rows],
                 }
-                result.arrays.update({f"test.{name}.{key}": array for key, array in columns.items()})
+                result.arrays.update({f"test.{name}.{column}": array for column, array in columns.items()})
         except Exception as error:  # the model is still returned
             return replace(result, error=format_error(error), traceback=format_traceback(error))
         return result
@@ -144,7 +145,7 @@ class SupervisedTask(DatasetTask):
 
         return dump_model(saved, saved.layout_)
 
-    def _select(self, rows: np.ndarray, key: str | None = None) -> SampleSet:
+    def _select(self, rows: np.ndarray, key: Hashable = None) -> SampleSet:
         """Return `rows`. A categorical column keeps no category that occurs only in other rows."""
         X, y = take_rows(self.data.X, rows), self.data.y[rows]
         if get_container(X) == "frame":

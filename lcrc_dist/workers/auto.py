@@ -15,7 +15,7 @@ class AutoExecutor:
     """Implements `Executor`. Jobs keep running inline while the workers start.
 
     `create_remote` is called at most once. Its executor starts in about `startup_seconds`, and has
-    `core_count` workers.
+    `core_count` workers. The first job moves there too if it exceeds `max_first_job_seconds`.
     """
 
     hosts = None  # on one machine, samplers would take their cores from the workers
@@ -26,10 +26,13 @@ class AutoExecutor:
         startup_seconds: float,
         core_count: int,
         expected_job_count: int,
+        max_first_job_seconds: float | None = None,
     ) -> None:
         self._create_remote, self._startup_seconds = create_remote, startup_seconds
         self._core_count, self._expected_job_count = core_count, expected_job_count
-        self._executor: Executor = InlineExecutor()
+        self._max_job_seconds = max_first_job_seconds if core_count > 1 else None
+        self._inline = InlineExecutor()
+        self._executor: Executor = self._inline
         self._remote: RemoteExecutor | None = None
         self._is_remote_loaded, self._ready_time = False, 0.0
         self._queued_jobs: dict[Hashable, Job] = {}
@@ -73,7 +76,7 @@ class AutoExecutor:
             self._remote.prestart_workers(type(self._load_arguments[0]).__module__)
         if self._remote and self._is_inline:
             self._advance_startup(self._remote)
-        ended = self._executor.collect()
+        ended = self._collect_first_job() if self._max_job_seconds else self._executor.collect()
         for job, result in ended if self._is_inline else ():
             self._queued_jobs.pop(job.key, None)
             self._ended_count += 1
@@ -87,6 +90,16 @@ class AutoExecutor:
         finally:
             if self._remote and self._is_inline:
                 self._remote.close()
+
+    def _collect_first_job(self) -> list[tuple[Job, JobResult]]:
+        started, max_seconds = time.monotonic(), self._max_job_seconds or 0.0
+        if ended := self._inline.collect(max_seconds):
+            self._max_job_seconds = None
+        elif time.monotonic() >= started + max_seconds:
+            self._max_job_seconds, self._remote = None, self._create_remote()
+            self._remote.load_task(*self._load_arguments)
+            self._switch_to_remote(self._remote)
+        return ended
 
     def _estimate_saved_seconds(self) -> float:
         if not self._ended_count:

@@ -43,15 +43,18 @@ class InlineExecutor:
     def cancel(self, predicate: Callable[[Job], bool]) -> None:
         self._scheduler.cancel_jobs(predicate)
 
-    def collect(self) -> list[tuple[Job, JobResult]]:
+    def collect(self, max_seconds: float | None = None) -> list[tuple[Job, JobResult]]:
+        """A job that is interrupted after `max_seconds` or at the deadline is dropped, and has not failed."""
+        deadline = min(
+            filter(None, (self._deadline, max_seconds and time.monotonic() + max_seconds)), default=None
+        )
         results = []
         for job in self._scheduler.dequeue_batch(self._worker):
-            if self._deadline is None:
+            if deadline is None:
                 results.append((job, self._runner.run(job)))
-            elif (remaining_seconds := self._deadline - time.monotonic()) > 0:
+            elif (remaining_seconds := deadline - time.monotonic()) > 0:
                 result = self._runner.run(job, remaining_seconds)
-                # A job that the deadline interrupted has not failed. The next run repeats it.
-                if result.error is None or time.monotonic() < self._deadline:
+                if result.error is None or time.monotonic() < deadline:
                     results.append((job, result))
         for job, result in results:
             self._scheduler.record_cache_seconds(job, result.cache_seconds)

@@ -16,9 +16,9 @@ from sweeps.cli.options import address_option, format_option, out_option, set_op
 @set_option
 @click.option(
     "--executor",
-    type=click.Choice(["ray", "inline"]),
-    default="ray",
-    help="Run trials on Ray actors (the default) or in this process.",
+    type=click.Choice(["auto", "ray", "inline"]),
+    default="auto",
+    help="Run trials on Ray actors or in this process. By default, only short sweeps start here.",
 )
 @address_option
 @format_option
@@ -40,8 +40,9 @@ def run(
 ) -> None:
     """Run or continue the sweep in FILE."""
     from sweeps.execution.console import log_to_stderr
+    from sweeps.execution.executors import RunOptions
     from sweeps.execution.messages import log_export_result
-    from sweeps.execution.runner import RunOptions, raise_on_failure, run_sweep
+    from sweeps.execution.runner import raise_on_failure, run_sweep
     from tracking.output.terminal import print_results
 
     with log_to_stderr(quiet):

@@ -13,9 +13,9 @@ from lcrc_dist.workers.resources import (
     format_local_shortage,
 )
 from sweeps.config.loading import load_sweep_config
+from sweeps.execution.executors import resolve_cluster_address
 from sweeps.execution.messages import format_worker_advice
 from sweeps.execution.plan import Plan, import_user_code, make_plan
-from sweeps.execution.runner import resolve_cluster_address
 from tracking.output.formatting import escape_control_characters, format_count
 from tracking.storage.schema import Study
 

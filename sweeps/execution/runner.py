@@ -1,31 +1,33 @@
 """Running a sweep: starting and stopping the executor, the journal and the exporter around the search."""
 
 import logging
-import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import sweeps
-import tracking
-from lcrc_dist.errors import InputError, SweepError
-from lcrc_dist.tasks.user_modules import UserModules
+from lcrc_dist.errors import SweepError
 from lcrc_dist.workers.protocol import Executor, WorkerLimits
 from sweeps.config.loading import load_sweep_config
 from sweeps.config.schema import SweepConfig
 from sweeps.execution import messages
 from sweeps.execution.driver import Driver
+from sweeps.execution.executors import (
+    RunOptions,
+    can_start_inline,
+    create_auto_executor,
+    create_executor,
+    create_ray_executor,
+    is_short_sweep,
+)
 from sweeps.execution.plan import Plan, get_task_path, import_user_code, make_plan
 from sweeps.execution.progress import ProgressDisplay
 from sweeps.execution.repair import find_trials_to_rerun, must_rerun_refit
 from sweeps.execution.replay import Replayer
 from sweeps.execution.resume import resolve_manifest
 from sweeps.execution.signals import SignalHandler
-from sweeps.execution.worker_log import append_worker_output
 from sweeps.search.controller import StudyController
 from tracking.mlflow_export.exporter import ExporterProcess, ExportResult
 from tracking.storage.files import to_directory_name
@@ -37,20 +39,8 @@ log = logging.getLogger("lcrc")
 
 NO_FEASIBLE_TRIAL = "no trial met the sampler's constraints"
 _FLUSH_TIMEOUT_SECONDS = 3.0  # for the MLflow export after an interruption or a timeout
-# A sampler actor imports these before it counts as ready.
-_SAMPLER_MODULES = ("sweeps.search.factory", "sweeps.search.optuna_samplers", "scipy.stats.qmc")
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    """The options of one run, which are not part of the sweep file."""
-
-    executor: str = "ray"
-    address: str | None = None
-    restart: bool = False
-    retry_failed: bool = False
-    verbose: bool = False
-    keep_alive: bool = False  # see RayExecutor
+# A first job that takes longer is interrupted, and a short sweep moves to Ray at once.
+_MAX_INLINE_JOB_SECONDS = 1.0
 
 
 def run_sweep(
@@ -67,6 +57,11 @@ def run_sweep(
         user_modules = stack.enter_context(import_user_code(config, base_directory))
         task_module = get_task_path(config).partition(":")[0]
         directory = get_sweep_directory(config, output_directory)
+        if can_start_inline(options, config) and is_short_sweep(config, user_modules):
+            plan = make_plan(config, base_directory, user_modules)
+            create_remote = partial(create_ray_executor, options, config, user_modules, directory)
+            auto_executor = create_auto_executor(plan, create_remote, _MAX_INLINE_JOB_SECONDS)
+            return plan, stack.enter_context(closing(auto_executor))
         executor = stack.enter_context(closing(create_executor(options, config, user_modules, directory)))
         if is_new:
             executor.prestart_workers(task_module)
@@ -148,36 +143,6 @@ def raise_on_failure(storage: SweepStorage, strict: bool) -> None:
         raise SweepError(f"every study failed: {cause}")
     if strict and any(state.has_failed for state in storage.states.values()):
         raise SweepError(messages.format_failed_studies(storage))
-
-
-def create_executor(
-    options: RunOptions, config: SweepConfig, user_modules: UserModules, directory: Path
-) -> Executor:
-    if options.executor == "ray":
-        from lcrc_dist.workers.ray_backend.executor import RayExecutor
-
-        return RayExecutor(
-            resolve_cluster_address(options.address),
-            config.resources,
-            user_modules,
-            keep_alive=options.keep_alive,
-            on_output=partial(append_worker_output, directory, options.verbose),
-            host_modules=_SAMPLER_MODULES,
-            host_packages=tuple(Path(package.__path__[0]) for package in (sweeps, tracking)),
-        )
-    if options.executor != "inline":
-        raise InputError(f"unknown executor {options.executor!r}: use ray or inline")
-    if options.address:
-        raise InputError("the inline executor does not accept a Ray address")
-    from lcrc_dist.workers.inline import InlineExecutor
-
-    return InlineExecutor()
-
-
-def resolve_cluster_address(address: str | None) -> str | None:
-    """Return the address of the cluster to connect to, or None to start a local Ray."""
-    address = address or os.environ.get("RAY_ADDRESS")
-    return None if not address or address == "local" else address
 
 
 def _run_search(

@@ -10,9 +10,8 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from joblib import cpu_count
 from sklearn import get_config
 
 from lcrc_dist.errors import InputError
@@ -23,29 +22,27 @@ from lcrc_dist.tasks.user_modules import UserModules, describe_live_objects
 from lcrc_dist.utils.cache import LRUCache
 from lcrc_dist.utils.sklearn_internals import PassthroughScorer
 from lcrc_dist.values import OBJECT_TAG
-from lcrc_dist.workers.auto import AutoExecutor
 from lcrc_dist.workers.protocol import EvaluateJob, Executor, Job, RemoteExecutor
-from lcrc_dist.workers.ray_backend.executor import has_idle_local_ray
 from sweeps.config.datasets import DatasetConfig
 from sweeps.config.schema import SweepConfig
 from sweeps.config.studies import check_sampler_names, get_trial_count, make_unique
 from sweeps.execution.console import log_to_stderr
+from sweeps.execution.executors import (
+    EXECUTORS,
+    RunOptions,
+    can_start_inline,
+    create_auto_executor,
+    create_executor,
+    create_ray_executor,
+)
 from sweeps.execution.messages import log_export_result
 from sweeps.execution.plan import Plan
-from sweeps.execution.runner import (
-    RunOptions,
-    create_executor,
-    execute_sweep,
-    get_sweep_directory,
-    resolve_cluster_address,
-)
+from sweeps.execution.runner import execute_sweep, get_sweep_directory
 from sweeps.search.factory import create_search_settings
 from sweeps.search_cv.spaces import describe_object, list_custom_params
 from tracking.storage.schema import Objective, Study
 from tracking.storage.writer import JournalWriter
 
-EXECUTORS = ("auto", "ray", "inline")
-_COLD_START_SECONDS, _WARM_START_SECONDS = 4.0, 0.5  # of a local Ray
 _DISPLAY_SETTINGS = ("display", "print_changed_only")  # of scikit-learn
 
 
@@ -160,19 +157,15 @@ class _IndexingExecutor:
 def _create_executor(
     plan: Plan, describe_code: Callable[[], UserModules], options: RunOptions, directory: Path
 ) -> Executor:
-    def create_ray_executor() -> RemoteExecutor:
-        ray_options = replace(options, executor="ray", keep_alive=True)
-        return cast("RemoteExecutor", create_executor(ray_options, plan.config, describe_code(), directory))
-
+    options = replace(options, keep_alive=True)
     if options.executor == "inline":
         return create_executor(options, plan.config, UserModules(), directory)
-    if (
-        options.executor == "ray"
-        or resolve_cluster_address(options.address)
-        or plan.config.search.trial_timeout
-    ):
-        return create_ray_executor()
-    job_count = sum(study.trial_count for study in plan.studies) * plan.task.split_count
-    core_count = plan.config.resources.limit_worker_count(cpu_count())
-    startup_seconds = _WARM_START_SECONDS if has_idle_local_ray() else _COLD_START_SECONDS
-    return AutoExecutor(create_ray_executor, startup_seconds, core_count, job_count)
+
+    def create_remote() -> RemoteExecutor:
+        return create_ray_executor(options, plan.config, describe_code(), directory)
+
+    return (
+        create_auto_executor(plan, create_remote)
+        if can_start_inline(options, plan.config)
+        else create_remote()
+    )

@@ -36,7 +36,8 @@ from lcrc_dist.utils.thread_warnings import ignore_warnings
 from lcrc_dist.utils.validation import check_count
 from lcrc_dist.workers.interruptions import call_with_timeout
 from sweeps.config.studies import DEFAULT_TRIAL_COUNT
-from sweeps.execution.runner import NO_FEASIBLE_TRIAL, RunOptions
+from sweeps.execution.executors import RunOptions
+from sweeps.execution.runner import NO_FEASIBLE_TRIAL
 from sweeps.search_cv import results
 from sweeps.search_cv.engine import run_estimator_sweep
 from sweeps.search_cv.spaces import convert_spaces

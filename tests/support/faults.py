@@ -123,7 +123,7 @@ class Sweep:
         return self.output_directory / "faults"
 
     def start(self, *arguments, environment=()):
-        arguments = ("run", "faults.toml", "--out", self.output_directory, *arguments)
+        arguments = ("run", "faults.toml", "--out", self.output_directory, "--executor=ray", *arguments)
         cwd = self.output_directory.parent
         return CliProcess(*arguments, cwd=cwd, settings=self.settings, env=environment)
 

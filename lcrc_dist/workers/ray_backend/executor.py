@@ -65,7 +65,7 @@ class RayExecutor:
         self._host_modules, self._host_packages = host_modules, host_packages
         self._address, self._resources, self._user_modules = address, resources, user_modules
         self._keep_alive, self._on_output = keep_alive, on_output
-        self._is_local = address is None and not _is_ray_connected()
+        self._is_local = address is None and not is_ray_connected()
         self._gateway: Gateway | None = None
         self._has_task = False
         self._open_jobs: dict[Hashable, Job] = {}  # submitted and not yet collected, by key
@@ -177,7 +177,7 @@ class RayExecutor:
 
     def _get_gateway(self) -> Gateway:
         if self._gateway is None:
-            if _is_ray_connected():
+            if is_ray_connected():
                 self._gateway = GatewayThread()
             elif self._keep_alive and self._is_local and (gateway := _pop_idle_gateway()):
                 self._gateway = gateway
@@ -217,7 +217,7 @@ class RayExecutor:
             self._waiting_message_time = None
 
 
-def _is_ray_connected() -> bool:
+def is_ray_connected() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 

@@ -67,11 +67,11 @@ def test_results_are_equal_without_the_cache_and_in_a_rerun(name, tmp_path):
 
 
 def test_results_are_equal_on_ray(tmp_path):
-    from sweeps.execution import runner
+    from sweeps.execution import executors
 
-    options = runner.RunOptions
+    options = executors.RunOptions
     try:
-        with patch.object(runner, "RunOptions", lambda **fields: options(**fields, keep_alive=True)):
+        with patch.object(executors, "RunOptions", lambda **fields: options(**fields, keep_alive=True)):
             actual = {name: run_sweep(name, tmp_path / name / "ray", "ray") for name in SWEEPS}
     finally:
         close_idle_ray()

@@ -33,10 +33,11 @@ def create_plan(search, **model):
         # 64 workers end 16 trials per job duration, and TPE takes 4 ms for each.
         (
             {"in_flight": 32},
-            {},
+            {"n": {"low": 1, "high": 5}},
             64,
             ['64 ms, the sampler cannot keep them busy: set search.sampler = "rustuna"'],
         ),
+        ({"in_flight": 32}, {}, 64, []),  # with only real ranges, Rustuna proposes most trials
         ({}, {"degree": list(range(16))}, 64, []),
     ],
 )
