@@ -1,5 +1,6 @@
 """An executor that runs jobs inline until their durations show that parallel workers repay their startup."""
 
+import logging
 import time
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from lcrc_dist.tasks.base import Task
 from lcrc_dist.workers.inline import InlineExecutor
 from lcrc_dist.workers.protocol import Executor, Job, JobResult, RemoteExecutor, WorkerLimits
+
+log = logging.getLogger("lcrc")
 
 _REMOTE_JOB_OVERHEAD_SECONDS = 0.001
 
@@ -130,6 +133,7 @@ class AutoExecutor:
         return (job_seconds - remaining_seconds) * self._core_count > job_seconds
 
     def _switch_to_remote(self, remote: RemoteExecutor) -> None:
+        log.info("The remaining jobs run on Ray.")
         self._executor.close()
         self._executor = remote
         for job in self._queued_jobs.values():

@@ -18,7 +18,8 @@ from sweeps.cli.options import address_option, format_option, out_option, set_op
     "--executor",
     type=click.Choice(["auto", "ray", "inline"]),
     default="auto",
-    help="Run trials on Ray actors or in this process. By default, only short sweeps start here.",
+    help="Run trials on Ray actors or in this process. By default, up to 100 trials of built-in models "
+    "start in this process and move to Ray if that saves time, and any other sweep uses Ray.",
 )
 @address_option
 @format_option

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lcrc_dist.errors import SweepError
+from lcrc_dist.workers.auto import AutoExecutor
 from lcrc_dist.workers.protocol import Executor, WorkerLimits
 from sweeps.config.loading import load_sweep_config
 from sweeps.config.schema import SweepConfig
@@ -167,7 +168,8 @@ def _run_search(
         for state in writer.states.values()
     ]
     if not all(controller.is_finished for controller in controllers):
-        log.info("%s", messages.format_worker_advice(plan, load_task()))
+        advice = messages.format_worker_advice(plan, load_task())
+        log.info("%s", "Jobs start in this process." if isinstance(executor, AutoExecutor) else advice)
         with ProgressDisplay(writer) as progress:
 
             def on_progress() -> None:

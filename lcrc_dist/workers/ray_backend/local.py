@@ -4,6 +4,7 @@ import logging
 import resource
 import subprocess
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from ray._private.node import Node
 
 _MEMORY_FRACTION = 0.9  # of the machine or container, for workers
 _OBJECT_STORE_FRACTION = 0.2  # of a limited address space (ulimit -v), since every process maps the store
+_MAX_RAYLET_WAIT_SECONDS = 1.0
 _AGENTS = ("dashboard", "runtime_env")
 _AGENT_PORT_FLAGS = (
     "metrics-agent-port",
@@ -50,6 +52,7 @@ def start_local_ray(temporary_directory: Path, on_process_exit: Callable[[str], 
     def start_watched_process(command: list[str], name: str, *args: Any, **options: Any) -> Any:
         info = start_ray_process(_disable_agents(command), name, *args, **options)
         threading.Thread(target=watch_process, args=(info.process, name), daemon=True).start()
+        _wait_for_raylet(command, info.process)
         return info
 
     # This process starts no other Ray, so nothing needs the originals.
@@ -74,6 +77,16 @@ def start_local_ray(temporary_directory: Path, on_process_exit: Callable[[str], 
             "prestart_worker_first_driver": False,
         },
     )
+
+
+def _wait_for_raylet(command: list[str], process: subprocess.Popen[bytes]) -> None:
+    """Ray sleeps for a second if the raylet is not ready after 0.1 s, as is common on a busy machine."""
+    deadline = time.monotonic() + _MAX_RAYLET_WAIT_SECONDS
+    for flag, _, path in (argument.partition("=") for argument in command):
+        while flag == "--raylet_socket_name" and not Path(path).exists():
+            if process.returncode is not None or time.monotonic() > deadline:
+                return
+            time.sleep(0.005)
 
 
 def _count_gpus() -> int:

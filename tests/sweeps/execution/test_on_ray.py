@@ -24,7 +24,12 @@ EXAMPLES = Path(sweeps.__file__).parent / "examples"
 def test_the_ar_sweep_reaches_the_published_rate_and_equals_an_inline_run(tmp_path):
     data = require_data_file("faces/AR_DAT.mat")
     with CliProcess(
-        "run", EXAMPLES / "ar.toml", "--format", "json", cwd=tmp_path, settings=[f"data.path={data}"]
+        "run",
+        EXAMPLES / "ar.toml",
+        "--format=json",
+        "--executor=ray",
+        cwd=tmp_path,
+        settings=[f"data.path={data}"],
     ) as run:
         assert run.finish() == 0, run.stderr
     (study,) = json.loads(run.stdout)["studies"]
