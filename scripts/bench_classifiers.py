@@ -11,7 +11,6 @@ from benchmarks.harness import (
     compare_with_peer,
     get_data_file,
     main,
-    measure_interleaved,
     measure_seconds,
     register_case,
 )
@@ -60,17 +59,7 @@ def benchmark_fit(description: str, X: np.ndarray, y: np.ndarray, with_peer: boo
 def fit_ar() -> Iterator[BenchmarkResult]:
     for dim in (5, 54, 99, 120, 300):
         X, y, _ = load_ar(dim)
-        result = benchmark_fit(f"AR, M = 700, N = {dim}", X, y)
-        if dim >= 99:
-            square = np.random.default_rng(0).random((1000, 1000))
-            fit, product = measure_interleaved(
-                partial(LCRC(LAM).fit, X, y), partial(np.matmul, square, square.copy())
-            )
-            rate, product_rate = 50 * (3 * len(X) * dim**2 + dim**3) / fit, 2e9 / product
-            result.note += (
-                f", {rate / product_rate:.0%} of the product rate, {product_rate / 1e9:.0f} GFLOP/s"
-            )
-        yield result
+        yield benchmark_fit(f"AR, M = 700, N = {dim}", X, y)
 
 
 @register_case

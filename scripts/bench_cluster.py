@@ -15,6 +15,7 @@ from typing import Any
 
 import psutil
 from benchmarks.function_sweeps import (
+    OPTUNA_TPE,
     SWEEP_DIRECTORY,
     create_project,
     find_gateway,
@@ -123,7 +124,7 @@ def many_studies() -> Iterator[BenchmarkResult]:
     for label, resources in (("in the driver", {"sampler_actors": 0}), ("in actors, by default", {})):
         with (
             start_cluster([8, 8]) as environment,
-            create_project(0, {"sampler": "tpe"}, study_count=100, resources=resources) as project,
+            create_project(0, OPTUNA_TPE, study_count=100, resources=resources) as project,
             _start_sweep(project, environment) as process,
         ):
             storage = _wait_for_workers(process, project, 16)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from benchmarks.function_sweeps import SWEEP_DIRECTORY, create_project, profile_command
+from benchmarks.function_sweeps import OPTUNA_TPE, SWEEP_DIRECTORY, create_project, profile_command
 from benchmarks.harness import BenchmarkResult, main, register_case
 
 from sweeps.config.schema import SAMPLERS
@@ -22,8 +23,8 @@ class _SweepCost:
     cpu_description: str
 
 
-def _measure_sweep(sampler: str, trial_count: int) -> _SweepCost:
-    with create_project(0, {"sampler": sampler, "trials": trial_count, "in_flight": IN_FLIGHT}) as project:
+def _measure_sweep(search: dict[str, Any], trial_count: int) -> _SweepCost:
+    with create_project(0, search | {"trials": trial_count, "in_flight": IN_FLIGHT}) as project:
         profile = profile_command(project, *RUN_ARGUMENTS)
         (state,) = SweepStorage(project / SWEEP_DIRECTORY).states.values()
     trials = state.trials.values()
@@ -35,11 +36,11 @@ def _measure_sweep(sampler: str, trial_count: int) -> _SweepCost:
     return _SweepCost(profile.seconds, search_seconds, last.format_cost(first, sampled_count))
 
 
-def _compare_trial_counts(sampler: str) -> Iterator[BenchmarkResult]:
-    small, large = (_measure_sweep(sampler, count) for count in (TRIAL_COUNT // 10, TRIAL_COUNT))
+def _compare_trial_counts(label: str, search: dict[str, Any]) -> Iterator[BenchmarkResult]:
+    small, large = (_measure_sweep(search, count) for count in (TRIAL_COUNT // 10, TRIAL_COUNT))
     yield BenchmarkResult(
         "Wall time per trial",
-        f"{TRIAL_COUNT:,} instant trials, {sampler}",
+        f"{TRIAL_COUNT:,} instant trials, {label}",
         "",
         large.search_seconds / TRIAL_COUNT,
         None,
@@ -52,7 +53,12 @@ def _compare_trial_counts(sampler: str) -> Iterator[BenchmarkResult]:
 @register_case
 def samplers() -> Iterator[BenchmarkResult]:
     for sampler in SAMPLERS:
-        yield from _compare_trial_counts(sampler)
+        yield from _compare_trial_counts(sampler, {"sampler": sampler})
+
+
+@register_case
+def optuna_tpe() -> Iterator[BenchmarkResult]:
+    yield from _compare_trial_counts("tpe with Optuna throughout", OPTUNA_TPE)
 
 
 @register_case

@@ -137,7 +137,7 @@ def interfaces() -> Iterator[BenchmarkResult]:
             file = str(EXAMPLES / "ar.toml")
             script = f"import sweeps; sweeps.run({file!r}, overrides={overrides}, executor='inline')"
             for feature, command in {
-                "`lcrc run` on Ray": get_run_command(
+                "`lcrc run`": get_run_command(
                     "ar.toml", *(f"{key}={value}" for key, value in overrides.items())
                 ),
                 "`sweeps.run` in-process": [sys.executable, "-c", script],
@@ -232,7 +232,7 @@ def many_splits() -> Iterator[BenchmarkResult]:
     data = get_data_file("faces/AR_DAT.mat")
     command = get_run_command("ar.toml", f"data.path={data}", "splits.count=100", "search.trials=20")
     seconds, peak, _ = time_process(command, watch_memory=True)
-    yield BenchmarkResult("`lcrc run` on Ray", "AR, 100 splits, 20 trials", "", seconds, None, peak)
+    yield BenchmarkResult("`lcrc run`", "AR, 100 splits, 20 trials", "", seconds, None, peak)
 
 
 if __name__ == "__main__":

@@ -234,7 +234,8 @@ class CollaborativeClassifier(ClassifierMixin, BaseEstimator, ABC):
         if not self._uses_primal_form(n_samples, n_features):
             return 8 * (6 * n_samples**2 + 2 * n_samples * row_length)
         order = self._get_matrix_order(n_samples, n_features)
-        return 8 * (n_samples * (row_length + 5 * order + 16) + 6 * order**2)
+        # The constant covers LCRC's extrapolation, which holds the weights of up to 50 steps.
+        return 8 * (n_samples * (row_length + 5 * order + 96) + 6 * order**2)
 
     def _get_form(self, X: SampleMatrix, y: np.ndarray, cache: Cache) -> Form:
         self.n_features_in_ = X.shape[1]

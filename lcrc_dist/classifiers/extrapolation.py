@@ -99,9 +99,8 @@ class Extrapolator:
             yield stage
             if step == self._rule.max_iter:
                 return
-            roots = np.sqrt(
-                np.abs(np.concatenate((residuals, negative)))
-            )  # rounding can make a zero negative
+            # Rounding can make a zero negative.
+            roots = np.sqrt(np.abs(np.concatenate((residuals, negative))))
             roots[row_count:] *= interval.scales
             self._nodes.append(_Node(interval.scales, roots))
             # The path is not smooth across a jump, and growing steps magnify any error.

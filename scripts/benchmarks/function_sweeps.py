@@ -18,6 +18,8 @@ import tomlkit
 LCRC = str(Path(sys.executable).with_name("lcrc"))
 SPLIT_COUNT = 4
 SWEEP_DIRECTORY = Path("lcrc-runs", "bench")
+# With any option, a long search does not continue with Rustuna. This one has its default value.
+OPTUNA_TPE = {"sampler": "tpe", "sampler_options": {"n_startup_trials": 0}}
 _OBJECTIVE_SOURCE = """
 import math, time
 

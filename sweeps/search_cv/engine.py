@@ -164,8 +164,6 @@ def _create_executor(
     def create_remote() -> RemoteExecutor:
         return create_ray_executor(options, plan.config, describe_code(), directory)
 
-    return (
-        create_auto_executor(plan, create_remote)
-        if can_start_inline(options, plan.config)
-        else create_remote()
-    )
+    if can_start_inline(options, plan.config):
+        return create_auto_executor(plan, create_remote)
+    return create_remote()
