@@ -36,8 +36,11 @@ test_fraction = 0.25
 [features]
 kind = "eigenfaces"
 dim = 30
-[model]
-kind = ["wcrc", "lcrc"]
+[[model]]
+kind = "wcrc"
+[[model]]
+kind = "lcrc"
+weight_tol = 0  # so that a refit lasts long enough for a fault to hit it
 [search]
 trials = 20
 """
