@@ -304,9 +304,8 @@ class CollaborativeClassifier(ClassifierMixin, BaseEstimator, ABC):
 
     def _validate_training_data(self, X: ArrayLike, y: ArrayLike) -> tuple[SampleMatrix, np.ndarray]:
         samples, labels = validate_data(self, X, y, **VALIDATION_OPTIONS)
-        if (
-            labels.dtype.kind not in "biuU"
-        ):  # those are always labels, and the check is a tenth of a small fit
+        # These dtypes are always labels, and the check takes a tenth of a small fit.
+        if labels.dtype.kind not in "biuU":
             check_classification_targets(labels)
         self._check_parameters(samples.shape[1])
         return samples, labels
